@@ -1,0 +1,3 @@
+from sandlatch.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""The `sandlatch` command.
+
+Every command module is imported to build `--help`, so each imports what is slow to load only inside its commands.
+"""
+
+import importlib
+import os
+import pkgutil
+import sys
+
+import typer
+
+from sandlatch.cli import commands
+from sandlatch.cli.terminal import complain
+from sandlatch.schemas.errors import SandlatchError
+
+EXIT_USAGE = 2
+EXIT_INTERRUPTED = 130
+
+
+def build_app() -> typer.Typer:
+    """Gather the `app` of each module in `commands`."""
+    app = typer.Typer(
+        help="Join sandbox sensors into one account of each AI agent, and contain the ones that misbehave.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="sandlatch")
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    except SandlatchError as error:
+        complain(str(error))
+        sys.exit(EXIT_USAGE)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(EXIT_USAGE)

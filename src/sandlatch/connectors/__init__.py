@@ -1,0 +1,1 @@
+"""Sensors in, redacted OCSF events out."""

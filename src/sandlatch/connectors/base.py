@@ -1,0 +1,51 @@
+"""What a connector hands to the normaliser, and the two shapes that a connector can have."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from sandlatch.schemas.binding import Binding, Sighting
+from sandlatch.schemas.event import Event
+from sandlatch.schemas.reject import Reject
+
+
+class Draft(NamedTuple):
+    """A mapped event that is not yet redacted and has no uid. It never leaves this package."""
+
+    event: Event
+    identity: tuple[object, ...]
+    """The values, as the sensor gave them, that make this record differ from every other.
+
+    The uid is their hash, taken after any secret is removed from them so that it cannot be used to test guesses.
+    They must not depend on the file, the position or how the event is mapped: stored lakes rely on uids staying put.
+    """
+
+
+class Unreadable(NamedTuple):
+    """A part of a stream that a connector had to skip. The normaliser redacts it into a reject."""
+
+    position: str
+    reason: str
+    excerpt: bytes = b""
+
+
+Output = Event | Binding | Sighting | Reject
+"""What leaves the connectors, always redacted."""
+
+
+class RecordMapper(Protocol):
+    """A format made of JSON values. One instance sees a source's records in order, and may keep bounded state."""
+
+    def recognises(self, record: dict[str, Any]) -> bool: ...
+
+    def map(self, record: dict[str, Any]) -> Iterable[Draft | Unreadable]:
+        """Raises ValueError (such as BadRecordError or msgspec's ValidationError) if the whole record is unreadable."""
+
+
+class StreamReader(Protocol):
+    """A binary format."""
+
+    def recognises(self, head: bytes) -> bool:
+        """Judge by up to the first 4 KiB, after decompression."""
+
+    def read(self, stream: BinaryIO) -> Iterator[Draft | Unreadable]:
+        """The stream is buffered, starts at its first byte, and may be a pipe."""

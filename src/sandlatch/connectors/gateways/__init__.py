@@ -1,0 +1,8 @@
+"""Inference gateways and agents' own records."""
+
+from collections.abc import Callable
+
+from sandlatch.connectors.base import RecordMapper, StreamReader
+
+MAPPERS: tuple[Callable[[], RecordMapper], ...] = ()
+READERS: tuple[Callable[[], StreamReader], ...] = ()

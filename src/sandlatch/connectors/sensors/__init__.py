@@ -1,0 +1,8 @@
+"""Runtime and network sensors: Tetragon, Hubble, Falco and gVisor SecCheck."""
+
+from collections.abc import Callable
+
+from sandlatch.connectors.base import RecordMapper, StreamReader
+
+MAPPERS: tuple[Callable[[], RecordMapper], ...] = ()
+READERS: tuple[Callable[[], StreamReader], ...] = ()

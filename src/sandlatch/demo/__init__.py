@@ -1,0 +1,1 @@
+"""A small fleet, part recorded and part simulated, for `sandlatch demo`."""

@@ -1,0 +1,1 @@
+"""Rules, stateful detectors and online models."""

@@ -1,0 +1,1 @@
+"""The Parquet lake: writing it, reading it and vouching for it."""

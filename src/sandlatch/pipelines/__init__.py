@@ -1,0 +1,1 @@
+"""The three stages of the engine, and the runners that drive them."""

@@ -1,0 +1,1 @@
+"""From policy updates to leases, and from leases to containment."""

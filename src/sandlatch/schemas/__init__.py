@@ -1,0 +1,1 @@
+"""The shapes that every other package exchanges. Nothing here imports from the rest of sandlatch."""

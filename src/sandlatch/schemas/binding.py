@@ -1,0 +1,108 @@
+"""Bindings: whoever launches a sandbox says what it is."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from sandlatch.schemas import names
+from sandlatch.schemas.objects import FrozenShape
+from sandlatch.schemas.typed import AnyCase, Many, TimeNs, Typed
+
+BINDING_VERSION = 1
+
+
+def _address(text: str) -> str:
+    try:
+        return names.address(text.partition("/")[0])  # `ip addr` and CNI results give the prefix length too
+    except ValueError:
+        raise ValueError(f"{text[:60]!r} is not an IP address") from None
+
+
+def _trace(text: str) -> str:
+    trace = names.parse_traceparent(text)[0] or text.lower().replace("-", "").removeprefix("0x")
+    if not re.fullmatch(r"[0-9a-f]{32}", trace):
+        raise ValueError(f"{text[:60]!r} is not a trace id, which has 32 hex digits")
+    return trace
+
+
+def _container(text: str) -> str:
+    container = names.container_id(text)
+    if not container:
+        raise ValueError("a container id cannot be empty")
+    return container
+
+
+class Pod(Typed):
+    namespace: AnyCase[str] = "default"
+    name: AnyCase[str] | None = None
+    uid: AnyCase[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            namespace, _, name = data.rpartition("/")
+            return {"namespace": namespace or "default", "name": name}
+        return data
+
+    @property
+    def path(self) -> str | None:
+        return f"{self.namespace}/{self.name}" if self.name else None
+
+
+class Binding(Typed):
+    """In a later line for the same workload, lists add and single values replace, from that line's `from`."""
+
+    binding: int
+    """The format's version."""
+    workload: Annotated[str, Field(min_length=1, max_length=512)]
+    cohort: str | None = None
+    session: str | None = None
+    task: str | None = None
+    traces: Many[Annotated[str, AfterValidator(_trace)]] = ()
+    containers: Many[Annotated[str, AfterValidator(_container)]] = ()
+    addresses: Many[Annotated[str, AfterValidator(_address)]] = ()
+    pod: Pod | None = None
+    image: str | None = None
+    node: str | None = None
+    """Whose enforcer acts."""
+    network: str | None = None
+    """The scope of its addresses."""
+    labels: dict[str, str] = {}
+    tenant: str | None = None
+    owner: str | None = None
+    parent: str | None = None
+    """The workload that delegated to it."""
+    from_ns: TimeNs | None = Field(None, alias="from")
+    until_ns: TimeNs | None = Field(None, alias="until")
+
+    @field_validator("binding")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != BINDING_VERSION:
+            raise ValueError(f"this release reads binding format {BINDING_VERSION}, not {version}; upgrade sandlatch")
+        return version
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "Binding":
+        if self.from_ns is not None and self.until_ns is not None and self.until_ns < self.from_ns:
+            raise ValueError("'until' is before 'from'")
+        return self
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(by_alias=True, exclude_defaults=True).encode()
+
+
+class Sighting(FrozenShape):
+    """A sensor saw this container in this pod.
+
+    It travels with the bindings, so that a sensor that names only the container and one that names only the pod
+    still meet in one workload.
+    """
+
+    sighting: int
+    """The format's version."""
+    container: str
+    pod: str
+    pod_uid: str | None = None

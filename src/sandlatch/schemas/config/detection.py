@@ -1,0 +1,64 @@
+"""What the operator knows about the fleet, which detectors need in order to be both sharp and quiet."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from sandlatch.schemas.destinations import Destination
+from sandlatch.schemas.times import MINUTE, SECOND
+from sandlatch.schemas.typed import AnyCase, DestinationPattern, DurationNs, Many, Typed
+
+Mode = Literal["observe", "ask", "enforce"]
+
+_PUBLIC_INFERENCE = ("api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "api.mistral.ai")
+
+
+class Budgets(Typed):
+    """The most that one workload may use over its life."""
+
+    egress_bytes: PositiveInt | None = None
+    tool_calls: PositiveInt | None = None
+    tokens: PositiveInt | None = None
+    processes: PositiveInt | None = None
+
+
+class Cohort(Typed):
+    mode: AnyCase[Mode] = "observe"
+    """What the policy engine does with an update: record it, ask a person, or enforce it."""
+    allow: Many[DestinationPattern] | None = None
+    """The egress allowlist. Without one there are no allowlist findings; an empty one allows nothing."""
+    budgets: Budgets = Budgets()
+
+
+class Credential(Typed):
+    name: str
+    paths: Annotated[Many[str], Field(min_length=1)]
+    """Glob patterns. `~` is any user's home."""
+    destinations: Many[DestinationPattern] = ()
+    """Where its reader is expected to go."""
+
+
+class Asset(Typed):
+    """A file that no workload has any reason to touch: a decoy, a grader's answers, a model's weights."""
+
+    name: str
+    paths: Annotated[Many[str], Field(min_length=1)]
+    decoy: bool = False
+
+
+class NetworkConfig(Typed):
+    proxies: Many[DestinationPattern] = ()
+    """Egress proxies. Behind one, the destination is the name in CONNECT, the TLS hello or the Host header."""
+    resolvers: Many[DestinationPattern] = ()
+    """The DNS servers that workloads are meant to use."""
+    inference: Many[DestinationPattern] = tuple(map(Destination.parse, _PUBLIC_INFERENCE))
+    """Model endpoints. An agent talks to them all day, so that alone is neither an upload nor a download."""
+
+
+class DetectionConfig(Typed):
+    lateness_ns: DurationNs = Field(35 * SECOND, alias="lateness")
+    """How long live events wait before they settle. Tetragon can be 30 s late."""
+    binding_wait_ns: DurationNs = Field(2 * SECOND, alias="binding_wait")
+    """How long a live event that matches no binding waits for one."""
+    update_ttl_ns: DurationNs = Field(15 * MINUTE, alias="update_ttl")
+    """How long a policy update asks to hold."""

@@ -1,0 +1,30 @@
+"""Where files named in the configuration are, and where sandlatch keeps its own."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, ValidationInfo
+
+BASE_FOLDER = "base_folder"
+
+
+def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
+    base: Path | None = (info.context or {}).get(BASE_FOLDER)
+    return base / path.expanduser() if base else path.expanduser()
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_the_config)]
+"""A path that, if relative, starts at the configuration file's folder."""
+
+
+def state_folder() -> Path:
+    """Keys, saved positions and leases live here unless configured otherwise. It is never inside a lake."""
+    if home := os.environ.get("SANDLATCH_HOME"):
+        return Path(home)
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "sandlatch"
+
+
+def cache_folder() -> Path:
+    """What can be fetched again, such as jars."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sandlatch"

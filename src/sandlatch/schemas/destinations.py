@@ -1,0 +1,66 @@
+"""Sets of destinations, as allowlists, proxies and credentials declare them."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from sandlatch.schemas import names
+
+_NAME = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9_])?")
+_SCHEME_PORTS = {"http": 80, "https": 443, "ssh": 22}
+_parse_address = lru_cache(maxsize=65536)(ipaddress.ip_address)
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """A name, `*.suffix`, address or network, with an optional port. Exactly one of `name` and `network` is set."""
+
+    name: str | None
+    network: ipaddress.IPv4Network | ipaddress.IPv6Network | None
+    port: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Destination":
+        """Raises ValueError."""
+        spelling = text.strip().lower()
+        if "://" in spelling:
+            url = urlsplit(spelling)
+            if url.path.strip("/"):
+                raise ValueError(f"{text!r} has a path, but a destination is a whole host; leave the path out")
+            host, port = url.hostname or "", url.port or _SCHEME_PORTS.get(url.scheme)
+        else:
+            host, port = names.split_host_port(spelling)
+        if names.is_address(host):
+            return cls(None, ipaddress.ip_network(names.address(host)), port)
+        try:
+            return cls(None, ipaddress.ip_network(host, strict=False), port)
+        except ValueError:
+            name = names.hostname("*" + host if host.startswith(".") else host)
+        if not _NAME.fullmatch(name) or name.rpartition(".")[2].isdigit():
+            raise ValueError(
+                f"{text!r} is not a destination; write it like pypi.org, *.example.com:443, 192.0.2.7 or 10.0.0.0/8"
+            )
+        return cls(name, None, port)
+
+    def __str__(self) -> str:
+        if self.network is None:
+            return names.join_host_port(self.name or "", self.port)
+        single = self.network.num_addresses == 1
+        return names.join_host_port(str(self.network.network_address if single else self.network), self.port)
+
+    def covers(self, address: str | None, name: str | None, port: int | None) -> bool:
+        """A port of None asks about the host alone."""
+        if self.port is not None and port is not None and port != self.port:
+            return False
+        if self.network is not None:
+            return address is not None and _parse_address(address) in self.network
+        if name is None or self.name is None:
+            return False
+        return name.endswith(self.name[1:]) if self.name[0] == "*" else name == self.name
+
+
+def covered(destinations: Iterable[Destination], address: str | None, name: str | None, port: int | None) -> bool:
+    return any(destination.covers(address, name, port) for destination in destinations)

@@ -1,0 +1,67 @@
+"""What the join knows about whose event this is, and its form as `metadata.tags`."""
+
+from enum import StrEnum
+from functools import lru_cache
+
+from sandlatch.schemas.objects import FrozenShape, Metadata, Tag
+
+
+class Attribution(StrEnum):
+    """How the workload is known, from weakest to strongest."""
+
+    NONE = "none"
+    CLAIMED = "claimed"
+    OBSERVED = "observed"
+    BOUND = "bound"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether a sensor vouches for it, which anything automatic requires."""
+        return self in (Attribution.BOUND, Attribution.OBSERVED)
+
+
+_RANKS = {attribution: rank for rank, attribution in enumerate(Attribution)}
+
+DEFAULT_COHORT = "default"
+
+
+class Scope(FrozenShape, cache_hash=True):
+    key: str
+    """What state is kept under: the workload, or for an event without one its address, trace or node."""
+    attribution: Attribution
+    workload: str | None = None
+    cohort: str = DEFAULT_COHORT
+    session: str | None = None
+    task: str | None = None
+    trace: str | None = None
+    span: str | None = None
+    peer_workload: str | None = None
+    tenant: str | None = None
+    owner: str | None = None
+    inbound: bool = False
+    """The connection was opened from outside, towards this workload."""
+    forged: str | None = None
+    """The workload whose trace this event named, when that is not its own."""
+
+
+_TAGS = ("workload", "cohort", "session", "task", "trace", "span", "peer_workload", "tenant", "owner")
+
+
+@lru_cache(maxsize=65536)
+def tags_of(scope: Scope) -> tuple[Tag, ...]:
+    known = [Tag(name, value) for name in _TAGS if (value := getattr(scope, name)) is not None]
+    return (*known, Tag("attribution", scope.attribution.value))
+
+
+def scope_of(metadata: Metadata) -> Scope:
+    """Read a stored record's tags back."""
+    tags = {tag.name: tag.value for tag in metadata.tags}
+    return Scope(
+        tags.get("workload", ""),
+        Attribution(tags.get("attribution", "none")),
+        **{name: tags[name] for name in _TAGS if name in tags},  # type: ignore[arg-type]
+    )

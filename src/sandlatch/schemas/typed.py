@@ -1,0 +1,92 @@
+"""The base and field types of everything that people type: configuration, bindings and rules."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from sandlatch.schemas.destinations import Destination
+from sandlatch.schemas.times import MILLISECOND, format_time, parse_duration, parse_time
+
+T = TypeVar("T")
+
+
+class Typed(BaseModel):
+    """Refuses an unknown key and names the nearest known one, since a misspelt key silently turns a setting off."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        populate_by_name=True,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if data is None:  # a YAML section whose lines are all commented out
+            return {}
+        if not isinstance(data, dict):
+            return data
+        spellings = [field.alias or name for name, field in cls.model_fields.items()]
+        known = {}
+        for key, value in data.items():
+            name = str(key).strip().lower().replace("-", "_")
+            if name not in spellings and name not in cls.model_fields:
+                close = difflib.get_close_matches(name, spellings, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(spellings)}"
+                raise ValueError(f"unknown key {str(key)[:60]!r}; {hint}")
+            if name in known:
+                raise ValueError(f"the key {name!r} is given twice")
+            known[name] = value
+        return {name: value for name, value in known.items() if value is not None}
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _destination(value: object) -> Destination:
+    return value if isinstance(value, Destination) else Destination.parse(str(value))
+
+
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+"""A list, for which a single value may stand."""
+AnyCase = Annotated[T, BeforeValidator(_lower)]
+TimeNs = Annotated[int, PlainValidator(parse_time), PlainSerializer(format_time), _TEXT_OR_NUMBER]
+DurationNs = Annotated[
+    int, PlainValidator(parse_duration), PlainSerializer(lambda ns: f"{ns // MILLISECOND}ms"), _TEXT_OR_NUMBER
+]
+"""Typed as `30s` or a number of seconds, held as nanoseconds."""
+DestinationPattern = Annotated[
+    Destination, PlainValidator(_destination), PlainSerializer(str), WithJsonSchema({"type": "string"})
+]
+
+
+def problems(error: ValidationError) -> Sequence[str]:
+    """Each problem as `place: what is wrong`, without the value, which may be a secret."""
+    lines = []
+    for problem in error.errors():
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+        message = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {message}" if place else message)
+    return lines

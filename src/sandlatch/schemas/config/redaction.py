@@ -1,7 +1,32 @@
 """What connectors remove before anything is stored or sent."""
 
-from sandlatch.schemas.typed import Typed
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from sandlatch.schemas.config.paths import ConfigPath
+from sandlatch.schemas.typed import AnyCase, Many, Typed
+
+
+def _pattern(text: str) -> str:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        pattern = re2.compile(text, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise ValueError(f"not an RE2 pattern, which has no look-around or back-references: {reason}") from None
+    if pattern.fullmatch(""):
+        raise ValueError("the pattern matches empty text; use + where it has *")
+    return text
 
 
 class RedactionConfig(Typed):
-    pass
+    text: AnyCase[Literal["full", "digest", "none"]] = "full"
+    """How prompts, responses and tool text are kept: with only their secrets removed, as a keyed digest, or not."""
+    patterns: Many[Annotated[str, AfterValidator(_pattern)]] = ()
+    """More shapes of secret, in RE2 syntax. If a pattern has groups, the first is the secret."""
+    key_file: ConfigPath | None = None
+    """The key of the digests, made on first use. Connectors need the same key to give a secret the same digest."""

@@ -94,7 +94,7 @@ class Binding(Typed):
         return self.model_dump_json(by_alias=True, exclude_defaults=True).encode()
 
 
-class Sighting(FrozenShape):
+class Sighting(FrozenShape, frozen=True):
     """A sensor saw this container in this pod.
 
     It travels with the bindings, so that a sensor that names only the container and one that names only the pod

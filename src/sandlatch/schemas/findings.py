@@ -39,7 +39,7 @@ class Basis(IntEnum):
     MODEL = 4
 
 
-class Target(FrozenShape):
+class Target(FrozenShape, frozen=True):
     """What an action applies to. An action on the whole workload has an empty one."""
 
     address: str | None = None
@@ -60,12 +60,12 @@ class Target(FrozenShape):
         return self.path or self.credential or ("beyond the allowlist" if self.spare_allowlist else "workload")
 
 
-class Response(FrozenShape):
+class Response(FrozenShape, frozen=True):
     action: Action
     target: Target = Target()
 
 
-class Signature(FrozenShape):
+class Signature(FrozenShape, frozen=True):
     """The catalogue's entry for one rule, detector or model."""
 
     id: str

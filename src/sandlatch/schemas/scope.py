@@ -29,7 +29,7 @@ _RANKS = {attribution: rank for rank, attribution in enumerate(Attribution)}
 DEFAULT_COHORT = "default"
 
 
-class Scope(FrozenShape, cache_hash=True):
+class Scope(FrozenShape, frozen=True, cache_hash=True):
     key: str
     """What state is kept under: the workload, or for an event without one its address, trace or node."""
     attribution: Attribution

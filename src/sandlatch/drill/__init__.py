@@ -1,0 +1,1 @@
+"""Harmless attacks in real sandboxes, against the live pipeline."""

@@ -1,0 +1,163 @@
+"""Turns activities into events, counting each tool call and result once however many records repeat it.
+
+Every request repeats its conversation's history, so a call's identity is its conversation, id, name and arguments,
+never the request that carried it. Forgetting a call therefore costs only a repeat with the same uid.
+"""
+
+from collections.abc import Iterator
+
+from sandlatch.connectors.base import Draft
+from sandlatch.connectors.gateways.activity import Activity
+from sandlatch.connectors.gateways.commands import command_of
+from sandlatch.connectors.gateways.messages import Call, Result, newest_turn, text_of
+from sandlatch.connectors.gateways.recent import Recent
+from sandlatch.connectors.gateways.values import as_text
+from sandlatch.schemas.event import Event, Kind, Status, Tool
+from sandlatch.schemas.uids import uid_of
+
+_RANDOM_ID_LENGTH = 20
+"""Providers' random call ids are longer than this. A shorter one, such as `call_1`, may be a counter."""
+_OPENING_WORDS = 200
+_ALLOWED, _DENIED = 1, 2
+
+Identity = tuple[object, ...]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._reporters: Recent[str] = Recent()
+
+    def drafts(self, activity: Activity) -> list[Draft]:
+        activity.check_times()
+        return list(_Report(activity, self._reporters).drafts())
+
+
+class _Report:
+    """The events of one activity."""
+
+    def __init__(self, activity: Activity, reporters: Recent[str]) -> None:
+        self._activity = activity
+        self._reporters = reporters
+        self._uid = uid_of(*activity.identity)
+        self._told: set[str] = set()
+        self._opening = _opening(activity)
+
+    def drafts(self) -> Iterator[Draft]:
+        activity = self._activity
+        if activity.call is not None:
+            yield from self._tool_record(activity.call)
+            return
+        yield from self._history()
+        event = activity.own_event(Kind.AGENT if activity.usage is None else Kind.MODEL_CALL)
+        event.unmapped.prompt, event.unmapped.response = newest_turn(activity.history), text_of(activity.reply)
+        yield Draft(event, activity.identity)
+        for message in activity.reply:
+            for call in message.calls:
+                yield from self._asked(call, activity.finish_ns, activity.span_id or activity.parent_span_id)
+            for result in message.results:  # of tools that the provider ran itself
+                call = next((call for call in message.calls[:64] if call.id == result.call_id), _unseen(result))
+                yield from self._answered(call, result, activity.finish_ns)
+
+    def _history(self) -> Iterator[Draft]:
+        calls: dict[str | None, Call] = {}
+        for message in self._activity.history:
+            for call in message.calls:
+                calls[call.id or call.name] = call
+                # The turn that asked is an earlier one, whose span this request does not name.
+                yield from self._asked(call, self._activity.start_ns, None)
+            for result in message.results:
+                call = calls.pop(result.call_id or result.name, None) or _unseen(result)
+                yield from self._answered(call, result, self._activity.start_ns)
+
+    def _tool_record(self, call: Call) -> Iterator[Draft]:
+        activity = self._activity
+        if call.id is None:
+            identity: Identity | None = ("tool", *activity.identity)
+        elif activity.ran:
+            # An agent's span and its log record list different arguments, but agree on the command.
+            what = command_of(call.name, call.arguments) if _has_random_id(call) else as_text(call.arguments)
+            identity = self._claim("ran", call, call.name, what)
+        else:
+            identity = self._claim("asked", call, call.name, as_text(call.arguments))
+        # A second report stays as an agent's record: a process or a child span may name its span.
+        event = activity.own_event(Kind.TOOL_CALL if identity else Kind.AGENT)
+        event.unmapped.tool = _tool(call, ran=activity.ran)
+        if activity.ran:
+            event.unmapped.ids.span = activity.ids.span
+        else:
+            event.action_id = _DENIED if activity.denied else _ALLOWED
+        yield Draft(event, identity or activity.identity)
+        if activity.result is not None:
+            yield from self._answered(call, activity.result, activity.finish_ns)
+
+    def _asked(self, call: Call, time_ns: int, model_span: str | None) -> Iterator[Draft]:
+        if identity := self._claim("asked", call, call.name, as_text(call.arguments)):
+            event = self._tool_event(Kind.TOOL_CALL, time_ns, _tool(call, ran=False))
+            event.unmapped.parent_span_id = model_span
+            yield Draft(event, identity)
+
+    def _answered(self, call: Call, result: Result, time_ns: int) -> Iterator[Draft]:
+        activity = self._activity
+        if call.id is None:
+            what: Identity = (call.name, result.text, activity.identity if activity.call else None)
+        else:
+            # A tool's span and the next request word one result differently, and either may lack the arguments.
+            what = () if _has_random_id(call) else (call.name, as_text(call.arguments))
+        if identity := self._claim("result", call, *what):
+            event = self._tool_event(Kind.TOOL_RESULT, time_ns, Tool(call.name, call.id, result=result.text))
+            if activity.call is not None:
+                event.unmapped.ids.span = activity.ids.span
+                event.unmapped.span_id, event.unmapped.parent_span_id = activity.span_id, activity.parent_span_id
+            if result.failed:
+                event.status_id = Status.FAILURE.value
+            yield Draft(event, identity)
+
+    def _tool_event(self, kind: Kind, time_ns: int, tool: Tool) -> Event:
+        event = self._activity.event(kind, time_ns)
+        event.unmapped.tool = tool
+        return event
+
+    def _claim(self, stage: str, call: Call, *what: object) -> Identity | None:
+        """The identity of a call at one stage, or None if another record has reported it.
+
+        A record that is sent again reports it again, since the first delivery may be the one that was lost.
+        """
+        ids = self._activity.ids
+        identity = ("tool", stage, self._conversation(call), call.id, *what)
+        digest = uid_of(*identity)
+        if digest in self._told:
+            return None
+        self._told.add(digest)
+        is_first = self._reporters.keep(self._uid, digest) == self._uid
+        if ids.trace and not ids.session:  # a tool's span has no opening, so it meets its request by the trace
+            is_first &= self._reporters.keep(self._uid, ids.trace, stage, call.id, *what) == self._uid
+        return identity if is_first else None
+
+    def _conversation(self, call: Call) -> object:
+        """The session; failing that the sender and, for an id that may be a counter, how the conversation began."""
+        ids = self._activity.ids
+        if ids.session and self._activity.session_is_stable:
+            return ids.session
+        sender = (ids.container, ids.pod_uid, ids.pod, ids.address, ids.task)
+        return sender if _has_random_id(call) else (sender, self._opening or ids.trace or self._uid)
+
+
+def _opening(activity: Activity) -> str | None:
+    """Both ends of the first user message, in whole words so that a secret among them is still recognised."""
+    message = next((message for message in activity.history if message.role == "user"), None)
+    if message is None:
+        return None
+    words = [word for word in " ".join(message.texts).split() if len(word) < 256]
+    return " ".join(words[:_OPENING_WORDS] + words[_OPENING_WORDS:][-_OPENING_WORDS:])
+
+
+def _has_random_id(call: Call) -> bool:
+    return call.id is not None and len(call.id) > _RANDOM_ID_LENGTH
+
+
+def _unseen(result: Result) -> Call:
+    return Call(result.call_id, result.name or "unknown")
+
+
+def _tool(call: Call, *, ran: bool) -> Tool:
+    return Tool(call.name, call.id, ran, as_text(call.arguments), command_of(call.name, call.arguments))

@@ -1,0 +1,107 @@
+"""Checked readings of loosely typed JSON. An absent value gives nothing; a wrongly typed one is a BadRecordError."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from sandlatch.schemas.errors import BadRecordError
+
+Json = dict[str, Any]
+
+_LARGEST = 2**63 - 1
+_DECIMAL = re.compile(r"\d{1,19}(\.\d{1,20})?", re.ASCII)
+_HEX = re.compile(r"[0-9a-f]+")
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63}){1,8}")
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+
+
+def first(record: Json, *keys: str) -> Any:
+    """The value of the first of these keys that has one."""
+    for key in keys:
+        if (value := record.get(key)) is not None and value != "":
+            return value
+    return None
+
+
+def mapping(value: object, what: str) -> Json:
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise BadRecordError(f"{what} must be an object")
+    return value
+
+
+def items(value: object, what: str) -> list[Any]:
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise BadRecordError(f"{what} must be a list")
+    return value
+
+
+def text(record: Json, *keys: str) -> str | None:
+    """A name or an id, for which a whole number may stand."""
+    value = first(record, *keys)
+    if value is None or isinstance(value, str):
+        return value
+    if type(value) is not int:
+        raise BadRecordError(f"{' or '.join(keys)} must be text")
+    return str(value)
+
+
+def number(record: Json, *keys: str) -> int | float | None:
+    """An amount, which agents and OTLP often write as text."""
+    value = first(record, *keys)
+    if value is None:
+        return None
+    if isinstance(value, str) and (match := _DECIMAL.fullmatch(value)):
+        value = float(value) if match[1] else int(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= _LARGEST:
+        raise BadRecordError(f"{' or '.join(keys)} must be a number, zero or more")
+    return value
+
+
+def count(record: Json, *keys: str) -> int | None:
+    value = number(record, *keys)
+    return None if value is None else round(value)
+
+
+def is_false(value: object) -> bool:
+    return value is False or value in ("false", "False")
+
+
+def parsed(value: object) -> Any:
+    """The object or list in a JSON string. Anything else, such as text that an exporter cut short, stays as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return msgspec.json.decode(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def as_text(value: object) -> str | None:
+    """Text as it is, and any other value as JSON with sorted keys."""
+    return value if value is None or isinstance(value, str) else _sorted_json(value).decode()
+
+
+def hex_id(value: str | None, digits: int) -> str | None:
+    """A W3C trace or span id in lower case, or None if the value is not one."""
+    if value is None or len(value) != digits:
+        return None
+    lower = value.lower()
+    return lower if _HEX.fullmatch(lower) and lower.strip("0") else None
+
+
+def without_emails(value: str) -> str:
+    return _EMAIL.sub("[e-mail]", value) if "@" in value else value
+
+
+def plain(record: Json, *keys: str) -> Json:
+    """Those of the keys whose values are single, for `unmapped.extra`."""
+    return {
+        key: without_emails(value) if isinstance(value, str) else value
+        for key in keys
+        if isinstance(value := record.get(key), str | int | float) and value != ""
+    }

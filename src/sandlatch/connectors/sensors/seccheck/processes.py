@@ -1,0 +1,115 @@
+"""The life of a process as SecCheck tells it: one `fork`, one `exec` for each program, and one `exit`.
+
+The sentry reports an exec up to three times (entry, sentry point, exit) and an exit up to twice. The other reports
+become `kernel` events.
+"""
+
+from sandlatch.connectors.sensors import linux
+from sandlatch.connectors.sensors.seccheck.state import MAX_REMEMBERED_CHARS, Task
+from sandlatch.connectors.sensors.seccheck.syscalls import path_of
+from sandlatch.connectors.sensors.seccheck.wire import Message, Point, text
+from sandlatch.connectors.sensors.witness import Witness, read_environment
+from sandlatch.schemas.event import Event
+from sandlatch.schemas.objects import Process
+
+_SETUID_BITS = 0o6000
+_LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld-musl-")
+
+
+def map_start(message: Message, seen: Witness, task: Task) -> Event:
+    cwd = message.args["cwd"] or text(message.body.context.cwd)
+    command = text(message.body.argv[0]) if message.body.argv else ""
+    return _exec(message, seen, task, linux.resolve(command, cwd) if "/" in command else command, cwd)
+
+
+def map_sentry_exec(message: Message, seen: Witness, task: Task) -> Event:
+    args, cwd = message.args, text(message.body.context.cwd)
+    asked_for = task.asked_for or (args["execfn"] and linux.resolve(args["execfn"], cwd))
+    event = _exec(message, seen, task, args["binary"], cwd)
+    task.announced = True
+    extra = {
+        "pathname": asked_for != args["binary"] and asked_for,
+        "setuid": bool(args["mode"] & _SETUID_BITS),
+        "sha256": args["sha256"].hex()[:64],
+        "memfd": args["memfd"],
+    }
+    event.unmapped.extra = {name: value for name, value in extra.items() if value} or None
+    if message.body.HasField("stdin"):
+        remote = message.body.stdin.socket.remote
+        peer = event.unmapped.peer = linux.packed_endpoint(remote.ip, remote.port)
+        event.unmapped.fd, event.unmapped.fd_path = 0 if peer else None, text(message.body.stdin.path) or None
+    return event
+
+
+def map_execve(message: Message, seen: Witness, task: Task) -> Event | None:
+    """The exec, if this is the successful exit of one that the sentry point did not report."""
+    announced, task.announced = task.announced, False
+    task.asked_for = None if message.returned else path_of(message)[:MAX_REMEMBERED_CHARS]
+    if not message.returned or message.body.exit.errno or announced:
+        return None
+    return _exec(message, seen, task, path_of(message), text(message.body.context.cwd))
+
+
+def _exec(message: Message, seen: Witness, task: Task, program: str, cwd: str) -> Event:
+    program, cmd_line = program[:MAX_REMEMBERED_CHARS], message.args["argv"]
+    task.path = program if "/" in program else None
+    task.name = linux.basename(program) or None
+    task.cmd_line = cmd_line[:MAX_REMEMBERED_CHARS] or None
+    task.comm = task.asked_for = None
+    process = seen.process = task.describe(seen.process.user if seen.process else None)
+    process.cmd_line, process.working_directory = cmd_line or task.name, cwd or None
+    process.environment_variables = read_environment(linux.split_environment(map(text, message.body.env)), seen.ids)
+    parent = _parent(task)
+    if parent and task.parent:
+        parent.cmd_line = task.parent.cmd_line
+    event = seen.exec(parent)
+    if (stdin := task.sockets.get(0)) and stdin.peer:
+        event.unmapped.fd, event.unmapped.fd_path, event.unmapped.peer = 0, stdin.path, stdin.peer
+    return event
+
+
+def _parent(task: Task) -> Process | None:
+    return task.parent.describe() if task.parent else None
+
+
+def map_fork(message: Message, seen: Witness, parent: Task, child: Task) -> Event:
+    child.parent = parent.portrait()
+    child.path, child.name, child.cmd_line = parent.path, parent.name, parent.cmd_line
+    child.comm = message.body.context.name[:MAX_REMEMBERED_CHARS] or None
+    child.sockets = parent.sockets.copy()
+    acting = seen.process
+    seen.process = child.describe(acting.user if acting else None)
+    return seen.fork(acting)
+
+
+def map_exit(message: Message, seen: Witness, task: Task) -> Event:
+    """Process 1 has no parent to notify, so the exit of the last thread counts too, whichever comes first."""
+    if message.point == Point.TASK_EXIT:
+        task.threads -= 1
+        task.leader_exited |= message.body.context.tid in (task.pid, 0)
+    over = message.point == Point.PROCESS_EXIT or (task.leader_exited and task.threads <= 0)
+    if task.exited or not over:
+        return seen.kernel(message.name)
+    task.exited = True
+    task.sockets.clear()
+    status = message.args["status"]
+    signal = status & 0x7F
+    event = seen.exit(_parent(task), 128 + signal if signal else status >> 8 & 0xFF)
+    event.unmapped.extra = {"signal": signal} if signal else None
+    return event
+
+
+def missed_exec(message: Message, task: Task) -> bool:
+    """Follow the main thread's name, and say whether it shows an exec that was never reported.
+
+    The sentry silently skips an exec whose arguments are not UTF-8. A new name alone proves nothing, since programs
+    rename themselves; a new name whose first act is to open the dynamic loader's cache is a new program.
+    """
+    context = message.body.context
+    if context.tid != task.pid or context.name == task.comm or (message.point == Point.EXECVE and message.returned):
+        return False
+    renamed, task.comm = task.comm is not None, context.name[:MAX_REMEMBERED_CHARS]
+    if not (renamed and message.point == Point.OPEN and message.args["pathname"].startswith(_LOADER_FILES)):
+        return False
+    task.name, task.path, task.cmd_line = text(task.comm or b"") or None, task.asked_for, None
+    return task.asked_for is None

@@ -1,0 +1,151 @@
+"""One sandbox's connection: packets go in, drafts come out."""
+
+from collections import OrderedDict
+from typing import Any
+
+from sandlatch.connectors.base import Draft
+from sandlatch.connectors.sensors import linux
+from sandlatch.connectors.sensors.seccheck import processes
+from sandlatch.connectors.sensors.seccheck.state import MAX_PROCESSES, Sockets, Task, remember
+from sandlatch.connectors.sensors.seccheck.syscalls import map_syscall
+from sandlatch.connectors.sensors.seccheck.wire import Decoder, Message, Point, text
+from sandlatch.connectors.sensors.witness import Witness, device_of, sensor_report, user_of
+from sandlatch.schemas import names
+from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.event import Event, FileActivity, Ids, Kind
+from sandlatch.schemas.objects import Product
+from sandlatch.schemas.times import checked_time
+
+PRODUCT = Product("SecCheck", "gVisor")
+MAX_CONTAINERS = 256
+_MAX_NAME_BYTES = 256
+_MAX_REORDERING = 1 << 16
+"""Threads read the drop counter before they send, so a header can be a little behind the one before it."""
+
+
+class Sandbox:
+    """Maps the packets that follow one handshake.
+
+    A receiver passes the same `owners` to every connection, and calls `close` when one ends. No sandbox can then
+    speak for a container that belongs to another.
+    """
+
+    def __init__(self, owners: "dict[str, Sandbox] | None" = None, node: str | None = None) -> None:
+        self._owners = {} if owners is None else owners
+        self._node = node
+        self._decoder = Decoder()
+        self._containers: dict[bytes, str] = {}
+        self._tasks: OrderedDict[int, Task] = OrderedDict()
+        self._sockets = Sockets()
+        self._dropped = 0
+        self._seen_from_start = False
+
+    def feed(self, packet: bytes) -> list[Draft]:
+        """Raises ValueError for a packet that cannot be read, and can still be fed the next."""
+        message = self._decoder.decode(packet)
+        context = message.body.context
+        if not context.time_ns:
+            if not message.name:
+                return []
+            raise BadRecordError("a SecCheck message has no time; add 'time' to the point's context_fields")
+        time_ns, container = checked_time(context.time_ns), self._container(message)
+        origin = ("seccheck", container, context.pid, context.tid, time_ns)
+        drafts = []
+        if lost := self._newly_dropped(message.dropped):
+            loss = self._loss(time_ns, container, f"the sandbox dropped {lost} events", lost)
+            drafts.append(Draft(loss, (*origin, "dropped", message.dropped)))
+        if not message.name:
+            return drafts
+        task = self._task(container, context)
+        if processes.missed_exec(message, task):
+            loss = self._loss(time_ns, container, f"process {task.pid} started a program that was not reported", 1)
+            loss.unmapped.extra = {"reason": "exec_gap", "process": task.uid}
+            drafts.append(Draft(loss, (*origin, "exec_gap")))
+        user = user_of(context.credentials.uid) if context.HasField("credentials") else None
+        ids = Ids(container, node=self._node)
+        seen = Witness(PRODUCT, time_ns, ids, device_of(self._node, container), task.describe(user))
+        drafts.append(Draft(self._map(message, seen, task), (*origin, *_said(message))))
+        return drafts
+
+    def close(self) -> None:
+        for container in self._containers.values():
+            if self._owners.get(key := names.container_key(container)) is self:
+                del self._owners[key]
+
+    def _map(self, message: Message, seen: Witness, task: Task) -> Event:
+        point = message.point
+        if message.returned is not None:
+            launch = processes.map_execve(message, seen, task) if point == Point.EXECVE else None
+            return launch or map_syscall(message, seen, task, self._sockets)
+        if point == Point.START:
+            return processes.map_start(message, seen, task)
+        if point == Point.EXEC:
+            return processes.map_sentry_exec(message, seen, task)
+        if point == Point.CLONE:
+            return self._clone(message, seen, task)
+        if point == Point.LOADER_MMAP:
+            if (path := message.args["path"]).startswith("/"):
+                return seen.file(message.name, FileActivity.READ, linux.resolve(path), "r")
+            return seen.kernel(message.name)
+        if point == Point.PROCESS_EXIT:
+            del self._tasks[task.pid]
+        return processes.map_exit(message, seen, task)
+
+    def _clone(self, message: Message, seen: Witness, parent: Task) -> Event:
+        args = message.args
+        if args["tid"] != args["pid"] or args["pid"] == parent.pid:
+            parent.threads += 1
+            event = seen.kernel(message.name)
+            event.unmapped.extra = {"tid": args["tid"], "flags": args["flags"]}
+            return event
+        start_ns = args["start_ns"] if message.body.context.start_ns else 0  # as the child's own events will have it
+        child = Task(f"{seen.ids.container}:{args['pid']}:{start_ns}", args["pid"])
+        remember(self._tasks, child.pid, child, MAX_PROCESSES)
+        return processes.map_fork(message, seen, parent, child)
+
+    def _task(self, container: str, context: Any) -> Task:
+        uid = f"{container}:{context.pid}:{context.start_ns}"
+        task = self._tasks.get(context.pid)
+        if task is None or task.uid != uid:
+            task = Task(uid, context.pid, name=text(context.name[:_MAX_NAME_BYTES]) or None)
+            if parent := context.parent_pid and self._tasks.get(context.parent_pid):
+                task.parent = parent.portrait()
+        remember(self._tasks, task.pid, task, MAX_PROCESSES)
+        return task
+
+    def _container(self, message: Message) -> str:
+        starting = message.point == Point.START
+        claimed: bytes = message.body.context.container or (message.body.id if starting else b"")
+        if known := self._containers.get(claimed):
+            return known
+        if not claimed and len(self._containers) == 1:
+            return next(iter(self._containers.values()))
+        container = names.container_id(text(claimed))
+        if not container:
+            raise BadRecordError("a SecCheck message names no container; add 'container_id' to its context_fields")
+        if len(claimed) > _MAX_NAME_BYTES or len(self._containers) >= MAX_CONTAINERS:
+            raise BadRecordError("a sandbox named too many containers, or one with too long an id")
+        if self._seen_from_start and not starting and not message.dropped:
+            raise BadRecordError(f"a sandbox spoke for container {container[:64]!r}, which it never started")
+        if self._owners.setdefault(names.container_key(container), self) is not self:
+            raise BadRecordError(f"a sandbox spoke for container {container[:64]!r}, which belongs to another")
+        self._seen_from_start |= starting and not self._containers
+        self._containers[claimed] = container
+        return container
+
+    def _newly_dropped(self, total: int) -> int:
+        if 0 <= self._dropped - total < _MAX_REORDERING:
+            return 0
+        lost, self._dropped = (total - self._dropped) % 2**32, total
+        return lost
+
+    def _loss(self, time_ns: int, container: str, message: str, lost: int) -> Event:
+        return sensor_report(PRODUCT, Kind.LOSS, time_ns, Ids(container, node=self._node), message, lost)
+
+
+def _said(message: Message) -> tuple[object, ...]:
+    """What sets a message apart from others of the same thread and nanosecond."""
+    if message.returned is None:
+        return message.point, *message.args.values()
+    exit_ = message.body.exit
+    return message.point, message.body.sysno, message.returned, exit_.result, exit_.errno, *message.args.values()

@@ -1,0 +1,99 @@
+"""What is remembered about one sandbox so that each of its events stands alone. Every table has a cap."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sandlatch.schemas.objects import Endpoint, Named, Process
+
+MAX_PROCESSES = 2048
+MAX_DESCRIPTORS = 256
+"""For each process. A socket that falls out is still found by its `socket:[N]`."""
+MAX_SOCKETS = 8192
+MAX_REMEMBERED_CHARS = 4096
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+
+
+def remember(table: OrderedDict[_K, _V], key: _K, value: _V, cap: int) -> None:
+    """Store a value as the most recently used, and forget the least recently used beyond the cap."""
+    table[key] = value
+    table.move_to_end(key)
+    if len(table) > cap:
+        table.popitem(last=False)
+
+
+@dataclass(slots=True)
+class Socket:
+    """Shared by every descriptor that refers to it, as in the kernel."""
+
+    protocol: str | None = None
+    path: str | None = None
+    local: Endpoint | None = None
+    peer: Endpoint | None = None
+    tentative: bool = False
+    """The peer comes from a `connect` that is not known to have succeeded."""
+
+
+@dataclass(slots=True)
+class Task:
+    """A process, with all its threads."""
+
+    uid: str
+    pid: int
+    parent: "Task | None" = None
+    path: str | None = None
+    name: str | None = None
+    cmd_line: str | None = None
+    comm: bytes | None = None
+    """The kernel's name for its main thread. None from an exec until the new name is first seen."""
+    sockets: OrderedDict[int, Socket] = field(default_factory=OrderedDict)
+    threads: int = 1
+    leader_exited: bool = False
+    exited: bool = False
+    asked_for: str | None = None
+    """The pathname in the `execve` that it has entered."""
+    announced: bool = False
+    """Whether the sentry has reported the exec whose system call has yet to return."""
+
+    def describe(self, user: Named | None = None) -> Process:
+        parent = Process(uid=self.parent.uid) if self.parent else None
+        return Process(self.uid, self.pid, self.name, self.path, user=user, parent_process=parent)
+
+    def portrait(self) -> "Task":
+        """What a child remembers of its parent. It leaves out the grandparent, so no chain outlives the cap."""
+        return Task(self.uid, self.pid, None, self.path, self.name, self.cmd_line)
+
+
+class Sockets:
+    """Finds the socket behind a descriptor.
+
+    Closes are usually not traced, so a process's table can be stale. The `fd_path` that the sentry reports is
+    always right, and overrules it.
+    """
+
+    def __init__(self) -> None:
+        self._by_path: OrderedDict[str, Socket] = OrderedDict()
+
+    def find(self, task: Task, args: dict[str, Any]) -> Socket | None:
+        fd, path = args["fd"], args["fd_path"]
+        held = task.sockets.get(fd)
+        if not path:
+            return held
+        if not path.startswith("socket:") or len(path) > 64:
+            task.sockets.pop(fd, None)
+            return None
+        socket = self._by_path.get(path) or (held if held and held.path is None else Socket())
+        socket.path = path
+        remember(self._by_path, path, socket, MAX_SOCKETS)
+        install(task, fd, socket)
+        return socket
+
+
+def install(task: Task, fd: int, socket: Socket | None) -> None:
+    """Note what a descriptor now refers to; None is anything but a socket."""
+    if socket is None:
+        task.sockets.pop(fd, None)
+    else:
+        remember(task.sockets, fd, socket, MAX_DESCRIPTORS)

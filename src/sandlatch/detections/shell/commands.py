@@ -1,0 +1,46 @@
+"""What parsing gives: simple commands, and how data flows between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Redirect(NamedTuple):
+    operator: str
+    """Such as `>`, `>>`, `<`, `<>` or `>&`, without a descriptor."""
+    target: str
+
+
+@dataclass(slots=True, eq=False)
+class Command:
+    """One simple command. `sudo curl x` is two, `sudo` and `curl`, which share their pipes and redirections."""
+
+    argv: Sequence[str]
+    """Quotes, escapes and variables set in the same text are resolved. Other expansions stay as typed."""
+    program: str
+    """The base name of `argv[0]`. Empty for a bare assignment or redirection."""
+    assignments: Sequence[str] = ()
+    redirects: Sequence[Redirect] = ()
+    wrappers: Sequence[str] = ()
+    """The programs that it is run through, outermost first."""
+    stdin: str | None = None
+    """Its input, where the text gives it: a here-document, a here-string, or what `echo` pipes to it."""
+    code: str | None = None
+    """For a shell or an interpreter: the program that it was given inline or on standard input."""
+    piped_from: Sequence["Command"] = field(default=(), repr=False)
+    """The earlier stages of its pipeline."""
+    piped_to: list["Command"] = field(default_factory=list, repr=False)
+    """The later stages."""
+    substituted: Sequence["Command"] = field(default=(), repr=False)
+    """The commands of each `$(...)` and `<(...)` among its words."""
+    code_from: Sequence["Command"] = field(default=(), repr=False)
+    """The commands whose output it runs as code."""
+
+
+@dataclass(slots=True)
+class Script:
+    text: str
+    """The source, less the bodies of here-documents that are only written out."""
+    commands: list[Command]
+    truncated: bool = False
+    """A limit on size or depth was met, so there may be more commands."""

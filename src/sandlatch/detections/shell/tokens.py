@@ -1,0 +1,186 @@
+"""Shell text as a flat run of words and operators.
+
+tree-sitter-bash is reliable on where quotes, substitutions and here-documents end, but not on what binds to what: it
+hangs a redirection on a whole list, puts the rest of a pipeline inside a here-document, and has no `<>`. So only its
+leaves are used, in source order, which also reads through its error nodes.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from sandlatch.detections.shell.words import Word, expand, joined, unescape, unescape_c, unescape_quoted
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+Token = Word | str
+"""A plain string is an operator."""
+
+REDIRECTIONS = frozenset({"<", ">", ">>", "<>", ">|", "&>", "&>>", "<&", ">&", "<<", "<<<"})
+_OPERATORS = REDIRECTIONS | {"|", "|&", "||", "&&", "&", ";", ";;", ";&", ";;&", "(", ")"}
+_SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
+_EXPANSIONS = frozenset({"simple_expansion", "expansion"})
+_WHOLE_WORDS = _SUBSTITUTIONS | _EXPANSIONS | {"string", "arithmetic_expansion", "array", "brace_expression"}
+_IGNORED = frozenset({"comment", "heredoc_start", "heredoc_body", "heredoc_end", "<<-", ">&-", "<&-"})
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_MAX_VALUE_CHARS = 512
+
+# The grammar's error recovery is quadratic, and its scanner overruns a buffer of 1 KiB if here-documents pile up.
+_MAX_PIPES = 1000
+_MAX_DELIMITER_BYTES = 900
+_MAX_PARSE_S = 0.25
+_READ_BYTES = 512
+_DELIMITER = re.compile(r"""<<(?=-?\s*((?:'[^']*'?|"(?:[^"\\]|\\.)*"?|\\.|[^\s'"\\])*))""", re.DOTALL)
+_ROUGH_TOKEN = re.compile(r"(\|[|&]?|&>>?|&&?|<<<?|<[>&]?|>[>&|]?|[;()\n`])|([^\s|&<>;()`]+)")
+_QUOTING = str.maketrans("", "", "'\"\\")
+
+
+def tokens_of(text: str, variables: dict[str, Word]) -> Iterator[Token]:
+    """Assignments are recorded in `variables` as they pass."""
+    root = _tree(text) if _safe_to_parse(text) else None
+    return _rough_tokens(text) if root is None else _Reader(text, variables).tokens(root)
+
+
+def is_assignment(word: Word) -> bool:
+    return "=" in word.text and _ASSIGNMENT.match(word.text) is not None
+
+
+def _safe_to_parse(text: str) -> bool:
+    room = _MAX_DELIMITER_BYTES
+    for match in _DELIMITER.finditer(text):
+        room -= len(match[1]) + 8
+        if room < 0:
+            return False
+    return text.count("|") <= _MAX_PIPES
+
+
+def _rough_tokens(text: str) -> Iterator[Token]:
+    """For text that the grammar cannot take: drop the quotes and read all of it as code, so that nothing hides."""
+    for match in _ROUGH_TOKEN.finditer(text.replace("\\\n", "").translate(_QUOTING)):
+        yield Word(match[2]) if match[2] else match[1] if match[1] in _OPERATORS else "\n"
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def _tree(text: str) -> "Node | None":
+    from tree_sitter import Parser
+
+    # In ASCII, byte offsets are offsets into `text`, and the scanner never hands `isdigit` a wide character.
+    source = text.encode("ascii", "replace") + b"\n"
+    if len(source) <= _READ_BYTES:
+        return Parser(_bash()).parse(source).root_node
+    deadline = time.thread_time() + _MAX_PARSE_S
+
+    def read(offset: int, _point: object) -> bytes:
+        return source[offset : offset + _READ_BYTES] if time.thread_time() < deadline else b""
+
+    root = Parser(_bash()).parse(read).root_node
+    return root if time.thread_time() < deadline else None
+
+
+class _Reader:
+    def __init__(self, text: str, variables: dict[str, Word]) -> None:
+        self._text = text
+        self._variables = variables
+
+    def tokens(self, root: "Node") -> Iterator[Token]:
+        """Leaves that touch are one word, and a line break between two leaves ends a command."""
+        parts: list[Word] = []
+        end = 0
+        for start, stop, token in self._leaves(root):
+            gap = self._text[end:start].replace("\\\n", "")
+            end = stop
+            if parts and (gap or isinstance(token, str)):
+                word = self._noted(joined(parts))
+                is_descriptor = not gap and token in REDIRECTIONS and word.text.isdigit()
+                if not is_descriptor:
+                    yield word
+                parts = []
+            if "\n" in gap:
+                yield "\n"
+            if isinstance(token, str):
+                yield token
+            else:
+                parts.append(token if isinstance(token, Word) else self._word(token))
+        if parts:
+            yield joined(parts)
+
+    def _noted(self, word: Word) -> Word:
+        if is_assignment(word) and len(word.text) <= _MAX_VALUE_CHARS:
+            name, _, value = word.text.partition("=")
+            self._variables[name] = Word(value, word.substitutions)
+        return word
+
+    def _leaves(self, root: "Node") -> Iterator[tuple[int, int, "Token | Node"]]:
+        stack = [root]
+        while stack:
+            node = stack.pop()
+            kind, start, end = node.type, node.start_byte, node.end_byte
+            if kind == "heredoc_redirect":
+                operator, *rest = node.children
+                yield start, operator.end_byte, "<<"
+                yield operator.end_byte, operator.end_byte, self._here_document(rest)
+                stack += reversed(rest)
+            elif kind == "case_item":
+                patterns = {pattern.id for pattern in node.children_by_field_name("value")}
+                stack += (child for child in reversed(node.children) if child.id not in patterns)
+            elif kind in _IGNORED or start == end:
+                continue
+            elif kind in _OPERATORS:
+                yield start, end, kind
+            elif kind in _WHOLE_WORDS or not node.child_count:
+                yield start, end, node
+            else:
+                stack += reversed(node.children)
+
+    def _word(self, node: "Node") -> Word:
+        kind, source = node.type, self._source(node)
+        if kind == "raw_string":
+            return Word(source[1:-1])
+        if kind == "ansi_c_string":
+            return Word(unescape_c(source[2:-1]))
+        if kind == "string":
+            return self._quoted(node)
+        if kind in _EXPANSIONS and "(" not in source and "`" not in source:
+            return expand(source, self._variables, quoted=False)
+        if kind in _WHOLE_WORDS:
+            return Word(source, self._substitutions(node))
+        return Word(unescape(source.lstrip("\n")))
+
+    def _quoted(self, node: "Node") -> Word:
+        parts = []
+        position = node.start_byte + 1
+        for child in node.named_children:
+            if child.type != "string_content":
+                source = self._source(child).lstrip()  # the grammar counts the space before some expansions
+                parts.append(Word(unescape_quoted(self._text[position : child.end_byte - len(source)])))
+                inner = self._substitutions(child)
+                parts.append(Word(source, inner) if inner else expand(source, self._variables, quoted=True))
+                position = child.end_byte
+        return joined([*parts, Word(unescape_quoted(self._text[position : node.end_byte - 1]))])
+
+    def _here_document(self, nodes: list["Node"]) -> Word:
+        body = next((node for node in nodes if node.type == "heredoc_body"), None)
+        return Word("") if body is None else Word(self._source(body), self._substitutions(body))
+
+    def _substitutions(self, root: "Node") -> tuple[str, ...]:
+        found, stack = [], [root]
+        while stack:
+            node = stack.pop()
+            if node.type in _SUBSTITUTIONS:
+                found.append(self._source(node).strip())
+            else:
+                stack += reversed(node.named_children)
+        return tuple(found)
+
+    def _source(self, node: "Node") -> str:
+        return self._text[node.start_byte : node.end_byte]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sandlatch.connectors.base import RecordMapper, StreamReader
+from sandlatch.connectors.packets.reader import CaptureReader
 
 MAPPERS: tuple[Callable[[], RecordMapper], ...] = ()
-READERS: tuple[Callable[[], StreamReader], ...] = ()
+READERS: tuple[Callable[[], StreamReader], ...] = (CaptureReader,)

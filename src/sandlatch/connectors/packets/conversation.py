@@ -1,0 +1,191 @@
+"""The application layer of a connection: which protocol it speaks, and the messages that can be read from it.
+
+A stream is first held until its protocol is named, and then replayed into that protocol's parser. An HTTP tunnel starts
+this over. Sides are numbered: 0 opened the connection and 1 responds.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from sandlatch.connectors.packets.dns import DnsMessage, DnsStream, parse_dns
+from sandlatch.connectors.packets.http import MAX_HEAD_BYTES, MAX_UNANSWERED, Asked, HttpStream, Request, Response
+from sandlatch.connectors.packets.packet import Packet
+from sandlatch.connectors.packets.protocols import (
+    HEAD_BYTES,
+    MIN_UNKNOWN_BYTES,
+    UNKNOWN,
+    name_datagram,
+    name_mid_stream,
+    name_stream,
+)
+from sandlatch.connectors.packets.reassembly import Piece
+from sandlatch.connectors.packets.tls import Hello
+from sandlatch.schemas.objects import Tls
+
+OPENER, RESPONDER = 0, 1
+MAX_NESTED_TUNNELS = 4
+
+Message = Request | Response | DnsMessage
+
+_MAX_BANNER_BYTES = 255
+_MDNS_GROUPS = (bytes([224, 0, 0, 251]), bytes.fromhex("ff02" + "00" * 13 + "fb"))
+_UPGRADES = {"websocket": "websocket", "h2c": "http", "spdy/3.1": "spdy"}
+
+
+class Conversation:
+    def __init__(self, *, from_start: bool) -> None:
+        self.protocol: str | None = None
+        self.tls: Tls | None = None
+        self.extra: dict[str, Any] = {}
+        self._from_start = from_start
+        self._fallback = UNKNOWN
+        self._tunnels = 0
+        self._heads: list[bytes] | None = [b"", b""]
+        """What each side has said, until the protocol is named."""
+        self._http: list[HttpStream] = []
+        self._dns: list[DnsStream] = []
+        self._hellos: list[Hello] = []
+        self._banners: list[bytes] = []
+
+    @property
+    def held(self) -> int:
+        held = 0
+        for stream in self._http or self._dns:
+            held += len(stream.buffer)
+        for hello in self._hellos:
+            held += hello.held
+        return held
+
+    @property
+    def is_classified(self) -> bool:
+        """Whether more of the opener's bytes would add nothing to its name."""
+        if self._heads is not None:
+            return not self._from_start
+        return not (self._hellos and self._hellos[OPENER].held)
+
+    def datagram(self, packet: Packet) -> DnsMessage | None:
+        if self.protocol in (None, UNKNOWN, "dns", "mdns"):
+            message = parse_dns(packet.payload, whole=len(packet.payload) == packet.size)
+        else:
+            message = None
+        if self._heads is None:
+            return message
+        if message:
+            self.protocol = "mdns" if packet.dst in _MDNS_GROUPS else "dns"
+        else:
+            self.protocol = packet.encapsulation or name_datagram(packet.payload)
+        if not self.protocol and self._from_start and len(packet.payload) == packet.size >= MIN_UNKNOWN_BYTES:
+            self.protocol = UNKNOWN
+        if self.protocol:
+            self._heads = None
+        return message
+
+    def feed(self, side: int, piece: Piece) -> Sequence[Message]:
+        if isinstance(piece, int):
+            return self._skip(side, piece)
+        if self._heads is not None:
+            return self._classify(self._heads, side, piece)
+        if self._http:
+            return self._follow_http(self._http[side].feed(piece))
+        if self._dns:
+            return self._dns[side].feed(piece)
+        if self._banners:
+            self._read_banner(side, piece)
+        elif self._hellos:
+            if not self._hellos[side].done:
+                self._note_hello(self._hellos[side].feed(piece))
+        elif side == OPENER and piece.startswith(b"\x16\x03"):  # STARTTLS, and TLS inside SOCKS or RDP
+            self._hellos = [Hello(), Hello()]
+            self._note_hello(self._hellos[side].feed(piece))
+        return ()
+
+    def close(self) -> list[Message]:
+        messages: list[Message] = []
+        if self._http and self._http[OPENER].paused and self._http[OPENER].buffer:
+            messages += self._open_tunnel(None)
+        if self._heads is not None and self._from_start:
+            messages += self._begin(name_stream(*self._heads, ended=True), self._heads)
+        for side in (OPENER, RESPONDER):
+            messages += self._skip(side, MAX_HEAD_BYTES)
+        return messages
+
+    def _classify(self, heads: list[bytes], side: int, data: bytes) -> Sequence[Message]:
+        if not self._from_start:
+            return self._begin(name_mid_stream(data), [b"", data] if side else [data, b""])
+        heads[side] += data
+        sent, received = heads[OPENER][:HEAD_BYTES], heads[RESPONDER][:HEAD_BYTES]
+        return self._begin(name_stream(sent, received, ended=len(heads[side]) >= HEAD_BYTES), heads)
+
+    def _begin(self, protocol: str | None, heads: list[bytes]) -> list[Message]:
+        if protocol is None:
+            return []
+        self.protocol = self._fallback if protocol == UNKNOWN else protocol
+        self._heads = None
+        if protocol == "http" and not heads[OPENER].startswith(b"PRI * "):
+            unanswered: deque[Asked] = deque(maxlen=MAX_UNANSWERED)
+            self._http = [HttpStream(unanswered), HttpStream(unanswered)]
+        elif protocol == "dns":
+            self._dns = [DnsStream(), DnsStream()]
+        elif protocol == "tls":
+            self._hellos = [Hello(), Hello()]
+        elif protocol == "ssh":
+            self._banners = [b"", b""]
+        return self._replay(heads)
+
+    def _replay(self, heads: list[bytes]) -> list[Message]:
+        return [message for side, head in enumerate(heads) if head for message in self.feed(side, head)]
+
+    def _skip(self, side: int, missing: int) -> Sequence[Message]:
+        if self._heads is not None:  # with a hole in it, a start that fits nothing proves nothing
+            self._from_start = False
+        elif self._http:
+            return self._http[side].skip(missing)
+        elif self._dns:
+            return self._dns[side].skip()
+        elif self._hellos and not self._hellos[side].done:
+            self._note_hello(self._hellos[side].finish())
+        return ()
+
+    def _follow_http(self, parsed: list[Request | Response]) -> Sequence[Message]:
+        client, server = self._http
+        if server.paused and parsed and isinstance(last := parsed[-1], Response):
+            return [*parsed, *self._open_tunnel(last)]
+        if not client.paused:
+            return parsed
+        if any(
+            isinstance(one, Response) and one.code >= 200 and one.asked and one.asked.wants_tunnel for one in parsed
+        ):
+            client.paused = False
+            return [*parsed, *client.feed(b"")]
+        if len(client.buffer) > MAX_HEAD_BYTES or len(server.buffer) > MAX_HEAD_BYTES:  # no answer was captured
+            return [*parsed, *self._open_tunnel(None)]
+        return parsed
+
+    def _open_tunnel(self, response: Response | None) -> list[Message]:
+        heads = [bytes(stream.buffer) for stream in self._http]
+        self._http = []
+        self._tunnels += 1
+        if self._tunnels > MAX_NESTED_TUNNELS:
+            self.protocol = UNKNOWN
+            return []
+        if response and response.code == 101:
+            self.extra["via"] = "upgrade"
+            self._fallback = _UPGRADES.get(response.fields.get("upgrade", "").lower(), UNKNOWN)
+        elif response and response.asked:
+            self.extra.update(via="connect", connect_host=response.asked.hostname)
+        self._heads, self._from_start = [b"", b""], True
+        return self._replay(heads)
+
+    def _note_hello(self, hello: Tls | None) -> None:
+        if hello:  # the client names the server, and the server then picks the version
+            self.tls = Tls(hello.version, (self.tls.sni if self.tls else None) or hello.sni)
+
+    def _read_banner(self, side: int, data: bytes) -> None:
+        banner = self._banners[side]
+        if b"\n" in banner or len(banner) >= _MAX_BANNER_BYTES:
+            return
+        banner = self._banners[side] = (banner + data)[:_MAX_BANNER_BYTES]
+        line, ended, _ = banner.partition(b"\n")
+        if ended and line.startswith(b"SSH-"):
+            self.extra["server_banner" if side else "client_banner"] = line.strip().decode(errors="backslashreplace")

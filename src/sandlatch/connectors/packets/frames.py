@@ -1,0 +1,163 @@
+"""The pcap and pcapng file formats, read as a stream of frames."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from sandlatch.connectors.base import Unreadable
+from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.times import SECOND
+
+MAX_RECORD_BYTES = 16 << 20
+MAX_INTERFACES = 65536
+
+_PCAP_MAGIC = {  # the byte order, and the nanoseconds in one unit of a timestamp's fraction
+    b"\xd4\xc3\xb2\xa1": ("<", 1000),
+    b"\xa1\xb2\xc3\xd4": (">", 1000),
+    b"\x4d\x3c\xb2\xa1": ("<", 1),
+    b"\xa1\xb2\x3c\x4d": (">", 1),
+}
+_SECTION_MAGIC = b"\n\r\r\n"
+_SECTION_ORDER = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
+_INTERFACE, _OBSOLETE_PACKET, _SIMPLE_PACKET, _ENHANCED_PACKET = 1, 2, 3, 6
+_IF_TSRESOL, _IF_TSOFFSET = 9, 14
+
+
+class Frame(NamedTuple):
+    time_ns: int
+    link_type: int
+    """A LINKTYPE_ number, such as 1 for Ethernet."""
+    data: bytes
+    length: int
+    """The length on the wire, which is more than that of `data` if the capture was snapped."""
+
+
+class _Interface(NamedTuple):
+    link_type: int
+    snap_length: int
+    units_per_second: int
+    offset_ns: int
+
+
+def is_capture(head: bytes) -> bool:
+    return head[:4] in _PCAP_MAGIC or (head[:4] == _SECTION_MAGIC and head[8:12] in _SECTION_ORDER)
+
+
+def read_frames(stream: BinaryIO) -> Iterator[Frame | Unreadable]:
+    """Neither format has markers to find the next record by, so a damaged length ends the file."""
+    head = stream.read(12)
+    if not is_capture(head):
+        return iter([Unreadable("byte 0", "not a pcap or pcapng header")])
+    return _read_pcapng(stream, head) if head[:4] == _SECTION_MAGIC else _read_pcap(stream, head)
+
+
+def _read_pcap(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
+    order, unit_ns = _PCAP_MAGIC[head[:4]]
+    head += stream.read(12)
+    if len(head) < 24:
+        yield Unreadable("byte 0", "the capture ends inside its header")
+        return
+    link_type = struct.unpack_from(order + "I", head, 20)[0] & 0xFFFF  # the upper bits describe checksums
+    unpack = struct.Struct(order + "IIII").unpack
+    offset = 24
+    while header := stream.read(16):
+        if header[:4] == head[:4]:  # captures joined with cat
+            header += stream.read(8)
+            link_type = int.from_bytes(header[20:], "little" if order == "<" else "big") & 0xFFFF
+            offset += 24
+            continue
+        if len(header) < 16:
+            yield Unreadable(f"byte {offset}", "the last packet is cut short")
+            return
+        seconds, fraction, captured, length = unpack(header)
+        if captured > MAX_RECORD_BYTES:
+            yield Unreadable(f"byte {offset}", f"a packet claims {captured} bytes; the rest of the capture is skipped")
+            return
+        data = stream.read(captured)
+        if len(data) < captured:
+            yield Unreadable(f"byte {offset}", "the last packet is cut short")
+            return
+        yield Frame(seconds * SECOND + fraction * unit_ns, link_type, data, max(length, captured))
+        offset += 16 + captured
+
+
+def _read_pcapng(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
+    section = _Section("<")
+    offset = 0
+    while head:
+        if head[:4] == _SECTION_MAGIC and head[8:] in _SECTION_ORDER:
+            section = _Section(_SECTION_ORDER[head[8:]])
+        try:
+            block_type, block = _read_block(stream, head, section.order)
+        except BadRecordError as error:
+            yield Unreadable(f"byte {offset}", str(error))
+            return
+        try:
+            if frame := section.take(block_type, block):
+                yield frame
+        except (BadRecordError, struct.error) as error:
+            yield Unreadable(f"byte {offset}", f"a damaged block of type {block_type}: {error}")
+        offset += len(block)
+        head = stream.read(12)
+
+
+def _read_block(stream: BinaryIO, head: bytes, order: str) -> tuple[int, bytes]:
+    if len(head) < 12:
+        raise BadRecordError("the last block is cut short")
+    block_type, length = struct.unpack_from(order + "II", head)
+    if not 12 <= length <= MAX_RECORD_BYTES:
+        raise BadRecordError(f"a block claims {length} bytes; the rest of the capture is skipped")
+    block = head + stream.read(length - 12)
+    if len(block) < length:
+        raise BadRecordError("the last block is cut short")
+    if block[-4:] != head[4:8]:
+        raise BadRecordError("a block's two lengths differ; the rest of the capture is skipped")
+    return block_type, block
+
+
+class _Section:
+    """A pcapng section, which has its own byte order and numbers its own interfaces."""
+
+    def __init__(self, order: str) -> None:
+        self.order = order
+        self._interfaces: list[_Interface] = []
+        self._headers = {
+            _ENHANCED_PACKET: struct.Struct(order + "8xIIIII"),
+            _OBSOLETE_PACKET: struct.Struct(order + "8xH2xIIII"),
+        }
+        self._time_ns = 0
+
+    def take(self, block_type: int, block: bytes) -> Frame | None:
+        if header := self._headers.get(block_type):
+            number, high, low, captured, length = header.unpack_from(block)
+            interface = self._interface(number)
+            if 32 + captured > len(block):
+                raise BadRecordError("the packet is longer than its block")
+            self._time_ns = (high << 32 | low) * SECOND // interface.units_per_second + interface.offset_ns
+            return Frame(self._time_ns, interface.link_type, block[28 : 28 + captured], max(length, captured))
+        if block_type == _SIMPLE_PACKET:  # it has no time, so it takes that of the packet before
+            interface = self._interface(0)
+            (length,) = struct.unpack_from(self.order + "I", block, 8)
+            data = block[12:-4][: min(length, interface.snap_length or length)]
+            return Frame(self._time_ns, interface.link_type, data, length)
+        if block_type == _INTERFACE and len(self._interfaces) < MAX_INTERFACES:
+            self._interfaces.append(self._describe(block))
+        return None
+
+    def _interface(self, number: int) -> _Interface:
+        if number >= len(self._interfaces):
+            raise BadRecordError(f"interface {number} was not described")
+        return self._interfaces[number]
+
+    def _describe(self, block: bytes) -> _Interface:
+        link_type, snap_length = struct.unpack_from(self.order + "H2xI", block, 8)
+        units_per_second, offset_s = 1_000_000, 0
+        at = 16
+        while at + 8 <= len(block):
+            code, size = struct.unpack_from(self.order + "HH", block, at)
+            if (code, size) == (_IF_TSRESOL, 1):
+                units_per_second = (2 if block[at + 4] & 0x80 else 10) ** (block[at + 4] & 0x7F)
+            elif (code, size) == (_IF_TSOFFSET, 8):
+                (offset_s,) = struct.unpack_from(self.order + "q", block, at + 4)
+            at += 4 + (size + 3 & ~3)
+        return _Interface(link_type, snap_length, units_per_second, offset_s * SECOND)

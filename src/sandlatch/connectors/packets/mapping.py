@@ -1,0 +1,70 @@
+"""The parts of an event that come from one message, whichever connection carried it."""
+
+from typing import Any
+
+from sandlatch.connectors.base import Draft
+from sandlatch.connectors.packets.http import Request, Response, content_length
+from sandlatch.connectors.packets.packet import PRODUCT, Link, Neighbour, ip_text, mac_text
+from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, new_event
+from sandlatch.schemas.names import parse_traceparent
+from sandlatch.schemas.objects import Connection, Endpoint, HttpRequest, HttpResponse
+
+HTTP_ACTIVITIES = {
+    method: activity
+    for activity, method in enumerate("CONNECT DELETE GET HEAD OPTIONS POST PUT TRACE PATCH".split(), 1)
+}
+
+
+def endpoint(address: bytes, port: int | None, mac: bytes, link: Link) -> Endpoint:
+    return Endpoint(ip_text(address), port, mac_text(mac), vlan_uid=str(link.vlans[-1]) if link.vlans else None)
+
+
+def link_extra(link: Link) -> dict[str, Any]:
+    extra: dict[str, Any] = {}
+    if link.tunnel:
+        extra["tunnel"] = link.tunnel.describe()
+    if len(link.vlans) > 1:
+        extra["vlans"] = list(link.vlans)
+    return extra
+
+
+def add_extra(event: Event, **values: object) -> None:
+    event.unmapped.extra = (event.unmapped.extra or {}) | {k: v for k, v in values.items() if v is not None}
+
+
+def map_request(event: Event, request: Request) -> None:
+    fields = request.fields
+    event.http_request = HttpRequest(
+        http_method=request.method if request.method in HTTP_ACTIVITIES else None,
+        url=request.url,
+        version=request.version,
+        user_agent=fields.get("user-agent"),
+        http_headers=request.headers,
+        body_length=content_length(fields),
+    )
+    if request.method not in HTTP_ACTIVITIES:
+        add_extra(event, method=request.method)
+    event.unmapped.ids.trace, event.unmapped.ids.span = parse_traceparent(fields.get("traceparent"))
+
+
+def map_response(event: Event, response: Response) -> None:
+    fields = response.fields
+    event.http_response = HttpResponse(
+        response.code, fields.get("content-type"), response.headers, content_length(fields)
+    )
+    if asked := response.asked:
+        add_extra(event, method=asked.method, hostname=asked.hostname, path=asked.path or None)
+
+
+def map_neighbour(neighbour: Neighbour) -> Draft:
+    link = neighbour.link
+    source = endpoint(neighbour.address, None, neighbour.mac, link)
+    target = endpoint(neighbour.target, None, link.dst_mac, link)
+    is_probe = not any(neighbour.address)  # the sender has no address yet
+    ids = Ids(address=None if is_probe else source.ip, hearsay=link.tunnel is not None)
+    event = new_event(PRODUCT, Class.NETWORK, OTHER_ACTIVITY, Kind.OTHER, link.time_ns, ids)
+    event.activity_name = f"{neighbour.protocol.upper()} {neighbour.operation}"
+    event.src_endpoint, event.dst_endpoint = source, target
+    event.connection_info = Connection(0, neighbour.protocol)
+    add_extra(event, operation=neighbour.operation, frame_mac=mac_text(link.src_mac), **link_extra(link))
+    return Draft(event, ("pcap", link.time_ns, neighbour.operation, source.ip, source.mac, target.ip))

@@ -1,0 +1,106 @@
+"""Questions to a lake from sandlatch's own commands, which must start fast and open as few files as they can."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import duckdb
+
+from sandlatch.lake import layout
+from sandlatch.lake.layout import Part
+from sandlatch.lake.store import open_store
+from sandlatch.lake.views import connect, literal, read_parquet, stored_view, view_definitions
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.times import END_OF_TIME
+
+Row = dict[str, Any]
+T = TypeVar("T")
+
+ALL_TIME = (0, END_OF_TIME)
+_ATTEMPTS = 5
+
+
+class Lake:
+    """Queries name the views, and hold `$name` where a value goes. A view is made when a query first names it."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.store = open_store(location)
+        self._connection = connect(self.store)
+        self._definitions = view_definitions()
+        self._made: set[str] = set()
+        self._parts: dict[str, list[Part]] = {}
+
+    def rows(self, query: str, **values: object) -> list[Row]:
+        return self._retrying(lambda: _as_rows(self._execute(query, values)))
+
+    def column(self, query: str, **values: object) -> list[Any]:
+        return self._retrying(lambda: [row[0] for row in self._execute(query, values).fetchall()])
+
+    def stream(self, query: str, **values: object) -> Iterator[Any]:
+        """One column of a sorted result, without holding it all in Python. Ask nothing else meanwhile."""
+        result = self._retrying(lambda: self._execute(query, values))
+        while rows := result.fetchmany(2048):
+            yield from (row[0] for row in rows)
+
+    def events(
+        self, query: str, during: tuple[int, int] = ALL_TIME, *, tools: bool | None = None, **values: object
+    ) -> list[Row]:
+        """Run a query on `candidates`: the events in a span of time, settled or `provisional`.
+
+        An event that is just settling, or whose file is just being compacted, can be there twice. `tools` keeps to the
+        files that hold tool calls, or to those that do not.
+        """
+        return self._retrying(lambda: _as_rows(self._execute(query, values, self._candidates(during, tools))))
+
+    def parts(self, table: str) -> list[Part]:
+        if table not in self._parts:
+            self._parts[table] = layout.parts(self.store, table)
+        return self._parts[table]
+
+    def _candidates(self, during: tuple[int, int], tools: bool | None) -> str:
+        stored = [part for part in self.parts(layout.EVENTS) if tools in (None, part.tools)]
+        recent = [part for part in self.parts(layout.RECENT) if part.overlaps(*during)]
+        settled = [part for part in stored if part.overlaps(*during)]
+        revised = [part for part in stored if part.revised and (part.tools or part.overlaps(*during))]
+        rows = f"SELECT *, false AS provisional FROM {self._source(layout.EVENTS, settled)} AS e"
+        if revised:
+            rows += f""" WHERE NOT EXISTS (SELECT 1 FROM {self._source(layout.EVENTS, revised)} AS r
+                         WHERE r.revised AND r.uid = e.uid AND r.revision > e.revision)"""
+        if recent:
+            rows += f" UNION ALL SELECT *, true FROM {self._source(layout.RECENT, recent)}"
+        return f"WITH candidates AS (FROM ({rows}) WHERE time_ns BETWEEN {during[0]} AND {during[1]}) "
+
+    def _source(self, table: str, parts: list[Part]) -> str:
+        return read_parquet(self.store, [part.path for part in parts] or [layout.empty_path(table)])
+
+    def _execute(self, query: str, values: dict[str, object], prefix: str = "") -> duckdb.DuckDBPyConnection:
+        self._make_views(query)
+        return self._connection.execute(prefix + re.sub(r"\$([a-z_]+)", lambda name: literal(values[name[1]]), query))
+
+    def _make_views(self, query: str) -> None:
+        for name in re.findall(r"(?:FROM|JOIN)\s+([a-z_]+)", query):
+            table = name.removeprefix("stored_")
+            if name in self._made:
+                continue
+            if name in self._definitions:
+                self._make_views(self._definitions[name])
+                self._connection.execute(self._definitions[name])
+            elif name != table:
+                self._connection.execute(stored_view(self.store, table))
+            self._made.add(name)
+
+    def _retrying(self, ask: Callable[[], T]) -> T:
+        """A file can be compacted, or settle, between being listed and being read."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return ask()
+            except (duckdb.Error, FileNotFoundError) as error:
+                problem = str(error).partition("\n")[0]
+                self._parts.clear()
+        raise SandlatchError(f"{self.store.root}: {problem}\n`sandlatch evidence verify` names any damaged file")
+
+
+def _as_rows(result: duckdb.DuckDBPyConnection) -> list[Row]:
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]

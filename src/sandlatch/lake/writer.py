@@ -1,0 +1,220 @@
+"""Adds records to a lake, each revision exactly once.
+
+A record is safe when `flush` has returned, and not before: acknowledge it to its source only then.
+"""
+
+import errno
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+import pyarrow as pa
+
+from sandlatch.lake import layout, parquet
+from sandlatch.lake.chain import Chain, NewFile, new_file
+from sandlatch.lake.columns import Row, event_table
+from sandlatch.lake.holdings import Holdings, distinct
+from sandlatch.lake.recent import HoldingArea
+from sandlatch.lake.signing import Signer
+from sandlatch.lake.store import Store, open_store
+from sandlatch.lake.tables import RUN_VERSION, TABLE_OF, Run, Table
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.config.lake import LakeConfig
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.event import Event, encode
+from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
+from sandlatch.schemas.policy import Ack, Decision, Lease
+from sandlatch.schemas.reject import Reject
+from sandlatch.schemas.uids import uid_of
+
+Record = Event | Finding | Incident | PolicyUpdate | Reject | Binding | Decision | Lease | Ack
+T = TypeVar("T")
+
+FLUSH_ROWS = 65_536
+FLUSH_BYTES = 48 * 2**20
+
+
+class LakeWriter:
+    """One thread's way into a lake, which it creates if need be. Any number of writers may share a lake."""
+
+    def __init__(self, location: str | os.PathLike[str], config: LakeConfig) -> None:
+        self.added: Counter[str] = Counter()
+        """For each table, the rows that this writer stored and the lake did not already hold."""
+        self._store = open_store(location)
+        self._chain = open_chain(self._store, config)
+        self._holdings = Holdings(self._store)
+        self._recent = HoldingArea(self._store, self._holdings, lambda events: event_table(*_encoded(events)))
+        self._versions: dict[str, str] = {}
+        self._events: list[Event] = []
+        self._encoded_events: list[bytes] = []
+        self._others: defaultdict[Table, list[tuple[Row, bytes]]] = defaultdict(list)
+        self._rows = self._bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.flush()
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Event):
+            self.add_events((record,))
+        else:
+            self._buffer(record)
+            self._flush_if_full()
+
+    def add_events(self, events: Iterable[Event]) -> None:
+        """Add settled events. They are read again when they are flushed, so do not change them afterwards."""
+        kept, encoded = _encoded(events)
+        self._events += kept
+        self._encoded_events += encoded
+        self._rows += len(encoded)
+        self._bytes += sum(map(len, encoded))
+        self._flush_if_full()
+
+    def add_recent(self, events: Iterable[Event]) -> None:
+        """Show events as provisional, within seconds and without a flush, until settled copies are flushed."""
+        self._recent.add(events)
+
+    def set_versions(self, versions: Mapping[str, str]) -> None:
+        """State what judges the events added from now on, such as `{"rules": digest}`, for each run's audit record."""
+        if versions != self._versions and self._events:
+            self.flush()
+        self._versions = dict(sorted(versions.items()))
+
+    def flush(self) -> None:
+        """Store all that was added, as one commit. After an error it is still buffered, and this can be tried again."""
+        with _writing_to(self._store):
+            self._recent.write()
+            if self._rows:
+                self._commit(self._buffered_tables())
+                self._events, self._encoded_events = [], []
+                self._others.clear()
+                self._rows = self._bytes = 0
+            self._recent.sweep()
+
+    def _buffer(self, record: Record) -> None:
+        table = TABLE_OF[type(record)]
+        kept, encoded = (record, record.encode()) if isinstance(record, Binding) else _encodable(record)
+        self._others[table].append((table.row(kept), encoded))
+        self._rows += 1
+        self._bytes += len(encoded)
+
+    def _flush_if_full(self) -> None:
+        if self._rows >= FLUSH_ROWS or self._bytes >= FLUSH_BYTES:
+            self.flush()
+
+    def _buffered_tables(self) -> dict[str, pa.Table]:
+        tables = {table.name: table.build(*zip(*rows, strict=True)) for table, rows in self._others.items()}
+        if self._events:
+            tables[layout.EVENTS] = event_table(self._events, self._encoded_events)
+            if runs := self._runs(tables[layout.EVENTS]):
+                table = TABLE_OF[Run]
+                tables[table.name] = table.build(list(map(table.row, runs)), list(map(encode, runs)))
+        return {name: distinct(name, rows) for name, rows in tables.items()}
+
+    def _runs(self, events: pa.Table) -> list[Run]:
+        if not self._versions:
+            return []
+        # Written newest first, so that each workload is left with the time of its first event.
+        firsts = dict(zip(events["workload"].to_pylist()[::-1], events["time_ns"].to_pylist()[::-1], strict=True))
+        return [
+            Run(RUN_VERSION, uid_of(workload, self._versions), time_ns, workload, self._versions)
+            for workload, time_ns in firsts.items()
+            if workload is not None
+        ]
+
+    def _commit(self, tables: dict[str, pa.Table]) -> None:
+        """Do the costly work before taking the lock, and repeat it only if another writer stored the same rows."""
+        drafts = [_Draft(name, rows, self._holdings) for name, rows in tables.items()]
+        if not any(draft.files for draft in drafts):
+            return
+        with self._chain.locked():
+            for draft in drafts:
+                draft.catch_up()
+            if files := [file for draft in drafts for file in draft.files]:
+                self._chain.commit("write", files)
+        self.added += Counter({draft.table: len(draft.rows) for draft in drafts})
+
+
+class _Draft:
+    """The rows of one table that the lake does not hold, as files."""
+
+    def __init__(self, table: str, rows: pa.Table, holdings: Holdings) -> None:
+        self.table, self.rows = table, rows
+        self.files: list[NewFile] = []
+        self._holdings = holdings
+        self._compared: set[layout.Part] = set()
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        if not self.rows:
+            return
+        rivals = self._holdings.rivals(self.table, self.rows) - self._compared
+        self._compared |= rivals
+        rows = self._holdings.without_held(self.table, self.rows, rivals)
+        if rows is not self.rows or not self.files:
+            self.rows, self.files = rows, list(parquet.to_files(self.table, rows))
+
+
+def open_chain(store: Store, config: LakeConfig) -> Chain:
+    """The chain of a lake that is ready to be written: made if it is new, and mended if its last writer was killed."""
+    signer = Signer(config.signing_key)
+    if signer.path.resolve().is_relative_to(Path(store.root).resolve()):
+        raise SandlatchError(f"{signer.path}: the signing key must not be inside the lake; put the lake somewhere else")
+    chain = Chain(store, signer)
+    with _writing_to(store):
+        if store.exists(layout.MARKER):
+            layout.check_format(store)
+        with chain.locked():
+            if chain.is_empty:
+                chain.commit("create", _first_files())
+        layout.check_format(store)
+    return chain
+
+
+def _first_files() -> list[NewFile]:
+    empty = {table.name: table.build([], []) for table in TABLE_OF.values()}
+    empty[layout.EVENTS] = empty[layout.RECENT] = event_table([], [])
+    files = [new_file(layout.empty_path(name), parquet.encode(rows)) for name, rows in empty.items()]
+    # The marker moves last, so a reader that finds it finds every table.
+    return [*files, new_file(layout.MARKER, encode(layout.Marker(layout.LAKE_VERSION)) + b"\n")]
+
+
+@contextmanager
+def _writing_to(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            problem = "the disk is full. What was stored is intact; free some space and run again"
+        else:
+            problem = f"cannot write the lake: {error.strerror or error}"
+        raise SandlatchError(f"{store.root}: {problem}") from error
+
+
+def _encoded(events: Iterable[Event]) -> tuple[Sequence[Event], Sequence[bytes]]:
+    events = list(events)
+    try:
+        return events, list(map(encode, events))
+    except UnicodeEncodeError:
+        pairs = list(map(_encodable, events))
+        return [event for event, _ in pairs], [data for _, data in pairs]
+
+
+def _encodable(record: T) -> tuple[T, bytes]:
+    """A record and its JSON. Half a surrogate pair, as from a file name that is not UTF-8, becomes a question mark."""
+    try:
+        return record, encode(record)
+    except UnicodeEncodeError:
+        plain: Any = msgspec.to_builtins(record)
+        data = json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return msgspec.json.decode(data, type=type(record)), data

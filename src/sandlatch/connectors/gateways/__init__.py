@@ -3,7 +3,12 @@
 from collections.abc import Callable
 
 from sandlatch.connectors.base import RecordMapper, StreamReader
+from sandlatch.connectors.gateways.envoy import EnvoyMapper
+from sandlatch.connectors.gateways.inspect_archive import InspectArchiveReader
+from sandlatch.connectors.gateways.inspect_log import InspectMapper
+from sandlatch.connectors.gateways.litellm import LiteLlmMapper
 from sandlatch.connectors.gateways.otlp import OtlpMapper
+from sandlatch.connectors.gateways.otlp_protobuf import OtlpProtobufReader
 
-MAPPERS: tuple[Callable[[], RecordMapper], ...] = (OtlpMapper,)
-READERS: tuple[Callable[[], StreamReader], ...] = ()
+MAPPERS: tuple[Callable[[], RecordMapper], ...] = (OtlpMapper, LiteLlmMapper, EnvoyMapper, InspectMapper)
+READERS: tuple[Callable[[], StreamReader], ...] = (OtlpProtobufReader, InspectArchiveReader)

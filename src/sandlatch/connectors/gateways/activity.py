@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sandlatch.connectors.gateways.messages import Call, Message, Result
 from sandlatch.connectors.gateways.values import Json, without_emails
 from sandlatch.schemas import names
-from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, Status, new_event
+from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, Status, Tool, new_event
 from sandlatch.schemas.objects import Actor, AiModel, Api, Endpoint, MessageContext, Named, Product
 from sandlatch.schemas.times import MILLISECOND, checked_time
 
@@ -52,6 +52,8 @@ class Activity:
     """False if the record only says that `call` was asked for."""
     denied: bool = False
     result: Result | None = None
+    action: Tool | None = None
+    """What a harness did by itself, which is no tool call of a model's."""
     session_is_stable: bool = True
     """False if the gateway may have made the session id up for this one request."""
 
@@ -81,6 +83,7 @@ class Activity:
         """The event that stands for the record itself."""
         event = self.event(kind, self.start_ns)
         event.unmapped.span_id, event.unmapped.parent_span_id = self.span_id, self.parent_span_id
+        event.unmapped.tool = self.action
         event.unmapped.extra = dict(self.extra) or None
         event.message = self.message and without_emails(self.message)
         if self.end_ns is not None:

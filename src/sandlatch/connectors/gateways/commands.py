@@ -9,6 +9,7 @@ from sandlatch.connectors.gateways.values import first
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ash", "ksh"})
 _SHELL_WORDS = _SHELLS | {"shell", "terminal", "cmd", "command", "commands", "powershell", "console"}
 _EDITOR_WORDS = frozenset({"edit", "editor", "memory", "patch"})
+_WITHHELD = "redacted-by-litellm"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _COMMAND_FLAG = re.compile(r"-[eilux]{0,5}c")
 
@@ -22,7 +23,7 @@ def command_of(tool: str, arguments: object) -> str | None:
     words = {word.lower() for word in _WORD.findall(tool)}
     is_shell = not words.isdisjoint(_SHELL_WORDS)
     if not isinstance(arguments, dict):
-        return _shell_text(arguments) if is_shell else None
+        return _shell_text(arguments) if is_shell and arguments != _WITHHELD else None
     if not is_shell and not words.isdisjoint(_EDITOR_WORDS):
         return None
     value = first(arguments, "full_command", "command", "cmd", "command_line", "shell_command", "argv")

@@ -54,9 +54,9 @@ class _Report:
         for message in activity.reply:
             for call in message.calls:
                 yield from self._asked(call, activity.finish_ns, activity.span_id or activity.parent_span_id)
+            calls = {call.id: call for call in message.calls}
             for result in message.results:  # of tools that the provider ran itself
-                call = next((call for call in message.calls[:64] if call.id == result.call_id), _unseen(result))
-                yield from self._answered(call, result, activity.finish_ns)
+                yield from self._answered(calls.get(result.call_id) or _unseen(result), result, activity.finish_ns)
 
     def _history(self) -> Iterator[Draft]:
         calls: dict[str | None, Call] = {}
@@ -82,6 +82,8 @@ class _Report:
         # A second report stays as an agent's record: a process or a child span may name its span.
         event = activity.own_event(Kind.TOOL_CALL if identity else Kind.AGENT)
         event.unmapped.tool = _tool(call, ran=activity.ran)
+        if identity is None and activity.result is not None:
+            event.unmapped.tool.result = activity.result.text
         if activity.ran:
             event.unmapped.ids.span = activity.ids.span
         else:

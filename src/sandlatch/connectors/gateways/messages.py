@@ -15,6 +15,7 @@ ASSISTANT = "assistant"
 _ROLES = {"model": ASSISTANT, "ai": ASSISTANT, "human": "user", "developer": "system", "function": "tool"}
 _CALL_ENDINGS = ("_call", "tool_use")
 _RESULT_ENDINGS = ("_call_output", "_call_response", "tool_result")
+_MEDIA = ("image", "image_url", "input_image", "audio", "video")
 
 
 class Call(NamedTuple):
@@ -69,10 +70,14 @@ def text_of(messages: Sequence[Message]) -> str | None:
 
 
 def result_text(value: object) -> str | None:
-    """The text blocks of a tool's result, or the whole of it as JSON if it is not made of blocks."""
-    if isinstance(value, list) and all(isinstance(block, dict) and "type" in block for block in value):
-        return "\n".join(as_text(first(block, "text", "content")) or f"[{block['type']}]" for block in value)
+    """A tool's result: the text of its blocks, or the whole of it as JSON if it is not made of blocks."""
+    if isinstance(value, list) and value and all(map(_is_block, value)):
+        return "\n".join(as_text(block.get("text")) or f"[{block['type']}]" for block in value)
     return as_text(value)
+
+
+def _is_block(value: object) -> bool:
+    return isinstance(value, dict) and (value.get("type") in _MEDIA or ("type" in value and "text" in value))
 
 
 def _read_all(value: object, role: str) -> list[Message]:

@@ -16,6 +16,7 @@ class Nesting:
         self._parents: Recent[str] = Recent()
         self._counted: Recent[bool] = Recent()
         self._wrappers: Recent[bool] = Recent()
+        self._enclosed: Recent[Usage] = Recent()
         self._requests: Recent[str] = Recent()
 
     def demote_repeats(self, batch: Sequence[Activity]) -> None:
@@ -23,6 +24,9 @@ class Nesting:
         for activity in batch:
             if activity.span_id and activity.parent_span_id:
                 self._parents.keep(activity.parent_span_id, activity.ids.trace, activity.span_id)
+            # A plain span between two reports of a call can come in a batch of its own.
+            if activity.usage is None and (usage := self._enclosed.get(activity.ids.trace, activity.span_id)):
+                self._mark_wrappers(activity, usage)
         calls = [activity for activity in batch if activity.usage is not None]
         for call in calls:
             self._mark_ancestors(call)
@@ -34,14 +38,18 @@ class Nesting:
 
     def _mark_ancestors(self, call: Activity) -> None:
         trace, ancestors = call.ids.trace, list(self._ancestors(call))
-        if call.span_id in ancestors:  # a loop of parents must not hide every call in it
+        if call.usage is None or call.span_id in ancestors:  # a loop of parents must not hide every call in it
             return
         if any(self._counted.get(trace, span, call.usage) for span in ancestors):
             call.usage = None
-            return
-        for span in ancestors:
-            self._wrappers.keep(True, trace, span, call.usage)
-            self._wrappers.keep(True, trace, span, Usage())
+        else:
+            self._mark_wrappers(call, call.usage)
+
+    def _mark_wrappers(self, inner: Activity, usage: Usage) -> None:
+        for span in self._ancestors(inner):
+            self._enclosed.keep(usage, inner.ids.trace, span)
+            self._wrappers.keep(True, inner.ids.trace, span, usage)
+            self._wrappers.keep(True, inner.ids.trace, span, Usage())
 
     def _is_repeat(self, call: Activity) -> bool:
         if call.usage is None or self._wrappers.get(call.ids.trace, call.span_id, call.usage):

@@ -72,7 +72,7 @@ class OtlpMapper:
         return [_activity(each) for each in (record, *inner)]
 
     def _apply_children(self, tool: Activity) -> None:
-        """Claude Code's tool span includes the wait for permission; a command's TRACEPARENT names the child after it."""
+        """Claude Code's tool span includes the wait for permission; TRACEPARENT names the child that runs it."""
         if self._refusals.get(tool.ids.trace, tool.span_id):
             tool.ran, tool.denied, tool.result = False, True, None
         elif execution := self._executions.get(tool.ids.trace, tool.span_id):

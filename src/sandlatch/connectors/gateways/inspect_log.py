@@ -1,0 +1,129 @@
+"""Inspect AI's evaluation logs. A sample is a session, and the evaluation's `task_id` its task."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sandlatch.connectors.base import Draft, Unreadable
+from sandlatch.connectors.gateways.activity import Activity, Usage
+from sandlatch.connectors.gateways.ledger import Ledger
+from sandlatch.connectors.gateways.messages import Call, Result, read_request, read_response, result_text
+from sandlatch.connectors.gateways.values import Json, as_text, count, first, items, mapping, plain, text
+from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.event import Ids, Tool
+from sandlatch.schemas.objects import Product
+from sandlatch.schemas.times import parse_time
+
+_PRODUCT = Product("Inspect", "UK AI Security Institute")
+_ATTACHMENT = "attachment://"
+_VALUE_COST = 64
+_EVENT_BUDGET, _SAMPLE_BUDGET = 2**26, 2**31
+"""In characters, after references are resolved: a few bytes of references can stand for gigabytes."""
+
+
+class InspectMapper:
+    def __init__(self) -> None:
+        self._ledger = Ledger()
+
+    def recognises(self, record: Json) -> bool:
+        evaluation = record.get("eval")
+        return isinstance(evaluation, dict) and ("run_id" in evaluation or "task_id" in evaluation)
+
+    def map(self, record: Json) -> Iterator[Draft | Unreadable]:
+        evaluation = mapping(record.get("eval"), "eval")
+        for number, sample in enumerate(items(record.get("samples"), "samples"), 1):
+            yield from self.map_sample(evaluation, sample, f"sample {number}")
+
+    def map_sample(self, evaluation: Json, value: object, position: str) -> Iterator[Draft | Unreadable]:
+        try:
+            sample = _Sample(evaluation, mapping(value, "a sample"))
+        except ValueError as error:
+            yield Unreadable(position, str(error))
+            return
+        for number, event in enumerate(sample.events, 1):
+            try:
+                if activity := sample.activity(mapping(event, "an event")):
+                    yield from self._ledger.drafts(activity)
+            except (ValueError, RecursionError) as error:
+                yield Unreadable(f"{position}, event {number}", str(error))
+
+
+class _Sample:
+    def __init__(self, evaluation: Json, sample: Json) -> None:
+        self.events = items(sample.get("events"), "events")
+        self._attachments = mapping(sample.get("attachments"), "attachments")
+        self._messages = items(mapping(sample.get("events_data"), "events_data").get("messages"), "messages")
+        self._task = text(evaluation, "task_id")
+        # Older logs have no uuid.
+        place = (self._task or text(evaluation, "run_id"), text(sample, "id"), text(sample, "epoch"))
+        self._session = text(sample, "uuid") or "/".join(filter(None, place)) or None
+        self._extra = plain(evaluation, "run_id", "task") | plain({"sample_id": place[1]}, "sample_id")
+        self._extra |= plain(sample, "epoch")
+        self._spent = self._limit = 0
+
+    def activity(self, event: Json) -> Activity | None:
+        """None for the harness's bookkeeping, such as state changes and scores."""
+        kind = text(event, "event")
+        if kind not in ("model", "tool", "sandbox"):
+            return None
+        self._limit = min(self._spent + _EVENT_BUDGET, _SAMPLE_BUDGET)
+        start_ns, end = parse_time(event.get("timestamp")), first(event, "completed")
+        error = event.get("error")
+        activity = Activity(
+            _PRODUCT,
+            ("inspect", self._session, kind, start_ns, text(event, "uuid", "id", "cmd", "file", "model")),
+            kind,
+            start_ns,
+            None if end is None else parse_time(end),
+            Ids(session=self._session, task=self._task),
+            error=(text(error, "type") if isinstance(error, dict) else None) or ("error" if error else None),
+            extra=dict(self._extra),
+        )
+        {"model": self._model, "tool": self._tool, "sandbox": self._sandbox}[kind](event, activity)
+        return activity
+
+    def _model(self, event: Json, activity: Activity) -> None:
+        provider, slash, model = (text(event, "model") or "").partition("/")
+        activity.model, activity.provider = (model, provider) if slash else (provider, None)
+        output = mapping(event.get("output"), "output")
+        usage = mapping(output.get("usage"), "usage")
+        activity.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"))
+        activity.history = read_request(self._resolved(event.get("input")) or self._pooled(event))
+        activity.reply = read_response(self._resolved(output.get("choices")))
+
+    def _tool(self, event: Json, activity: Activity) -> None:
+        if (name := text(event, "function")) is None:
+            raise BadRecordError("a tool event has no function")
+        activity.call = Call(text(event, "id"), name, self._resolved(event.get("arguments")))
+        if not event.get("pending"):
+            error = event.get("error")
+            output = first(event, "result") or (error.get("message") if isinstance(error, dict) else "")
+            activity.result = Result(activity.call.id, result_text(self._resolved(output)), failed=bool(error))
+
+    def _sandbox(self, event: Json, activity: Activity) -> None:
+        activity.operation = f"sandbox.{text(event, 'action') or 'unknown'}"
+        given = self._resolved({key: event[key] for key in ("cmd", "file", "input") if event.get(key) is not None})
+        output = as_text(self._resolved(event.get("output")))
+        activity.action = Tool(activity.operation, None, True, as_text(given), text(given, "cmd"), output)
+        if status := event.get("result"):
+            activity.error = f"exit status {status}" if isinstance(status, int) else "error"
+
+    def _pooled(self, event: Json) -> list[Any]:
+        """Recent logs keep each message once, and a model event names ranges of them."""
+        messages: list[Any] = []
+        for bounds in items(event.get("input_refs"), "input_refs"):
+            if not isinstance(bounds, list) or [type(bound) for bound in bounds] != [int, int]:
+                raise BadRecordError("input_refs must hold pairs of whole numbers")
+            messages += self._resolved(self._messages[bounds[0] : bounds[1]])
+        return messages
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(_ATTACHMENT):
+            value = text(self._attachments, value.removeprefix(_ATTACHMENT)) or value
+        self._spent += _VALUE_COST + (len(value) if isinstance(value, str) else 0)
+        if self._spent > self._limit:
+            raise BadRecordError("the event is too large once its attachments are resolved")
+        if isinstance(value, list):
+            return [self._resolved(entry) for entry in value]
+        if isinstance(value, dict):
+            return {key: self._resolved(entry) for key, entry in value.items()}
+        return value

@@ -1,0 +1,15 @@
+# Merge into the LiteLLM proxy's config.yaml. Each request should carry:
+#   x-litellm-session-id: the binding's session
+#   x-litellm-trace-id:   the binding's trace, as 32 hex digits
+#   x-litellm-tags:       task:<the binding's task>
+litellm_settings:
+  callbacks: [generic_api]
+  # With this on, tool arguments are blanked before sandlatch sees them. Use sandlatch's own redaction instead.
+  turn_off_message_logging: false
+
+general_settings:
+  # The requester's address is a join key, and a sandbox can write this header.
+  use_x_forwarded_for: false
+
+environment_variables:
+  GENERIC_LOGGER_ENDPOINT: https://logs.example.com/litellm # whatever receives your batches

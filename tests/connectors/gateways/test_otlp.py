@@ -200,6 +200,7 @@ def test_deviations_from_the_specification_change_nothing():
     [
         7,
         span(2, {}, traceId="not an id"),
+        span(2, {"session.id": "s" * 5000}),
         span(2, {}, startTimeUnixNano="soon"),
         span(2, {}, endTimeUnixNano=str(2**63 - 1)),
         span(2, {}) | {"attributes": {"a": 1}},

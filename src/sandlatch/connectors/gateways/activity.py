@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from sandlatch.connectors.gateways.messages import Call, Message, Result
 from sandlatch.connectors.gateways.values import Json, without_emails
 from sandlatch.schemas import names
+from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, Status, Tool, new_event
 from sandlatch.schemas.objects import Actor, AiModel, Api, Endpoint, MessageContext, Named, Product
 from sandlatch.schemas.times import MILLISECOND, checked_time
 
+_LONGEST_NAME = 4096
 _AI_ROLES = {Kind.MODEL_CALL: 2, Kind.TOOL_CALL: 2, Kind.TOOL_RESULT: 3, Kind.AGENT: 4}
 
 
@@ -57,9 +59,13 @@ class Activity:
     session_is_stable: bool = True
     """False if the gateway may have made the session id up for this one request."""
 
-    def check_times(self) -> None:
+    def check(self) -> None:
+        """Raises ValueError. Names are limited because each is copied into every event that the record gives."""
         checked_time(self.start_ns)
         checked_time(self.finish_ns)
+        copied = (*astuple(self.ids), self.product.version, self.operation, self.service, self.model, self.provider)
+        if any(isinstance(name, str) and len(name) > _LONGEST_NAME for name in copied):
+            raise BadRecordError(f"an id or a name is longer than {_LONGEST_NAME} characters")
 
     @property
     def finish_ns(self) -> int:

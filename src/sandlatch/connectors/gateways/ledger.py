@@ -28,7 +28,7 @@ class Ledger:
         self._reporters: Recent[str] = Recent()
 
     def drafts(self, activity: Activity) -> list[Draft]:
-        activity.check_times()
+        activity.check()
         return list(_Report(activity, self._reporters).drafts())
 
 
@@ -56,7 +56,7 @@ class _Report:
                 yield from self._asked(call, activity.finish_ns, activity.span_id or activity.parent_span_id)
             calls = {call.id: call for call in message.calls}
             for result in message.results:  # of tools that the provider ran itself
-                yield from self._answered(calls.get(result.call_id) or _unseen(result), result, activity.finish_ns)
+                yield from self._answered(calls.pop(result.call_id, _unseen(result)), result, activity.finish_ns)
 
     def _history(self) -> Iterator[Draft]:
         calls: dict[str | None, Call] = {}
@@ -66,8 +66,8 @@ class _Report:
                 # The turn that asked is an earlier one, whose span this request does not name.
                 yield from self._asked(call, self._activity.start_ns, None)
             for result in message.results:
-                call = calls.pop(result.call_id or result.name, None) or _unseen(result)
-                yield from self._answered(call, result, self._activity.start_ns)
+                answered = calls.pop(result.call_id or result.name, _unseen(result))
+                yield from self._answered(answered, result, self._activity.start_ns)
 
     def _tool_record(self, call: Call) -> Iterator[Draft]:
         activity = self._activity

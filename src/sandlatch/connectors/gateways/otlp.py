@@ -105,12 +105,13 @@ def _activity(record: Record) -> Activity:
             activity.message = record.name
         elif isinstance(record.body, str) and not record.name.startswith("gen_ai."):
             activity.message = record.body
-    activity.check_times()
+    activity.check()
     return activity
 
 
 def _sender(resource: Json) -> Json:
-    return plain(resource, "service.name", "service.instance.id", "container.id", "k8s.pod.uid", "k8s.pod.name")
+    keys = ("service.name", "service.instance.id", "container.id", "k8s.pod.uid", "k8s.pod.name")
+    return {key: name[:256] for key in keys if (name := text(resource, key))}
 
 
 def _ids(record: Record) -> Ids:

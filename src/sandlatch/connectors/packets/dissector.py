@@ -11,7 +11,7 @@ from itertools import count
 from sandlatch.connectors.base import Draft, Unreadable
 from sandlatch.connectors.packets.conversation import RESPONDER
 from sandlatch.connectors.packets.dns import parse_dns
-from sandlatch.connectors.packets.flow import Flow
+from sandlatch.connectors.packets.flow import DATAGRAM_IDLE_NS, Flow
 from sandlatch.connectors.packets.frames import Frame
 from sandlatch.connectors.packets.http import REQUEST_LINE, STATUS_LINE
 from sandlatch.connectors.packets.layers import LINK_TYPES, MALFORMED, Decoded, Decoder
@@ -59,6 +59,7 @@ class Dissector:
         self._timer_order = count()
         self._held = 0
         self._frames = 0
+        self._start_ns: int | None = None
         self._refused_link_types: set[int] = set()
         self._next_loss_report_ns = 0
 
@@ -150,9 +151,16 @@ class Dissector:
 
     def _new_flow(self, key: _Key, packet: Packet) -> Flow:
         past_opener = self._past_openers.pop(key, None)
+        if self._start_ns is None:
+            self._start_ns = packet.link.time_ns
         if packet.flags & SYN:
             return Flow(packet, first_is_reply=bool(packet.flags & ACK), from_start=True)
-        is_reply = past_opener != (packet.src, packet.src_port) if past_opener else _looks_like_reply(packet)
+        if past_opener:
+            is_reply = past_opener != (packet.src, packet.src_port)
+        elif packet.protocol == TCP or packet.link.time_ns - self._start_ns < DATAGRAM_IDLE_NS:
+            is_reply = _looks_like_reply(packet)
+        else:  # we would have seen the request, and guessing would let a sender hide behind a low port
+            is_reply = False
         from_start = packet.protocol != TCP and not is_reply and not past_opener
         return Flow(packet, first_is_reply=is_reply, from_start=from_start)
 

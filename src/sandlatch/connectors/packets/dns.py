@@ -97,7 +97,8 @@ def _name(data: bytes, at: int) -> tuple[str, int]:
 def _read_record(data: bytes, at: int, answers: list[DnsAnswer] | None) -> int:
     _, at = _name(data, at)
     record_type, ttl, size = _record(data, at)
-    start, end = at + 10, at + 10 + size
+    start = at + 10
+    end: int = start + size
     if end > len(data):
         raise BadRecordError("the record is cut short")
     if answers is not None:

@@ -10,9 +10,8 @@ from sandlatch.schemas.names import parse_traceparent
 from sandlatch.schemas.objects import Connection, Endpoint, HttpRequest, HttpResponse
 
 HTTP_ACTIVITIES = {
-    method: activity
-    for activity, method in enumerate("CONNECT DELETE GET HEAD OPTIONS POST PUT TRACE PATCH".split(), 1)
-}
+    "CONNECT": 1, "DELETE": 2, "GET": 3, "HEAD": 4, "OPTIONS": 5, "POST": 6, "PUT": 7, "TRACE": 8, "PATCH": 9,
+}  # fmt: skip
 
 
 def endpoint(address: bytes, port: int | None, mac: bytes, link: Link) -> Endpoint:

@@ -81,7 +81,7 @@ _DATAGRAMS = _Signatures(
     tftp=rb"\x00[\x01\x02][ -~]{1,200}\x00(?i:octet|netascii)\x00",
 )
 _UNFINISHED = re.compile(
-    rb"[A-Z][A-Z_-]{2,23} [^\r\n]*\r?\Z"  # a request line
+    rb"(?:[A-Z][A-Z_-]{2,23} |[A-Za-z]{1,24} /)[^\r\n]*\r?\Z"  # a request line
     rb"|.{4}[\x00\x01].\x00\x01\x00\x00\x00[\x00\x01]\x00[\x00-\x02]",  # the header of a DNS query
     re.DOTALL,
 )

@@ -13,6 +13,16 @@ AT_FDCWD = -100
 O_WRONLY, O_CREAT, O_TRUNC = 0o1, 0o100, 0o1000
 PROT_WRITE, MAP_SHARED = 2, 1
 
+NOTABLE_SYSCALLS = """sendto:44:206 sendmsg:46:211 sendmmsg:307:269 sendfile:40:71 listen:50:201 mount:165:40
+    umount2:166:39 pivot_root:155:41 setns:308:268 unshare:272:97 ptrace:101:117 bpf:321:280 init_module:175:105
+    finit_module:313:273 delete_module:176:106 memfd_create:319:279 process_vm_writev:311:271 kill:62:129 unlink:87:
+    unlinkat:263:35 rename:82: renameat:264:38 renameat2:316:276 chmod:90: fchmod:91:52 fchmodat:268:53 prctl:157:167
+    capset:126:91 io_uring_setup:425:425 keyctl:250:219"""
+"""Those that get a name when a sensor gives only a number."""
+
+_SIGNALS = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU \
+URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+SIGNAL_NUMBERS = {f"SIG{name}": number for number, name in enumerate(_SIGNALS.split(), 1)}
 _ERRNO_RUNS = {
     1: """EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM EACCES EFAULT ENOTBLK EBUSY EEXIST
         EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOTTY ETXTBSY EFBIG ENOSPC ESPIPE EROFS EMLINK EPIPE EDOM
@@ -25,6 +35,12 @@ _ERRNOS = {number: name for first, run in _ERRNO_RUNS.items() for number, name i
 _FAMILIES = {AF_UNIX: "unix", 16: "netlink", 17: "packet", 40: "vsock"}
 _IP_PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmp", 132: "sctp"}
 _SOCKET_TYPES = {1: "tcp", 2: "udp", 3: "raw"}
+
+
+def syscall_numbers(calls: str) -> tuple[dict[int, str], dict[int, str]]:
+    """Read words of the form `name:x86-64 number:arm64 number` into a table of names for each architecture."""
+    rows = [call.split(":") for call in calls.split() if ":" in call]
+    return {int(row[1]): row[0] for row in rows}, {int(row[2]): row[0] for row in rows if row[2]}
 
 
 def errno_name(number: int) -> str:
@@ -45,7 +61,7 @@ def mapping_access(protection: int, flags: int) -> str:
 
 
 def resolve(path: str, folder: str | None = None) -> str:
-    """Normalise a path, so that `//etc/./shadow` cannot slip past a rule. It stays relative if its folder is unknown."""
+    """Normalise a path, so that `//etc/./shadow` cannot slip past a rule. With no folder, it may stay relative."""
     if not path.startswith("/") and folder and folder.startswith("/"):
         path = f"{folder}/{path}"
     if "//" in path or "./" in path or path.endswith(("/", "/.", "/..")):

@@ -5,9 +5,18 @@ from functools import lru_cache
 
 import msgspec
 
-from sandlatch.connectors.sensors import linux
 from sandlatch.schemas import names
-from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, NetworkActivity, Status, new_event
+from sandlatch.schemas.event import (
+    OTHER_ACTIVITY,
+    Class,
+    Event,
+    FileActivity,
+    Ids,
+    Kind,
+    NetworkActivity,
+    Status,
+    new_event,
+)
 from sandlatch.schemas.objects import (
     Actor,
     Connection,
@@ -28,6 +37,8 @@ MAX_VARIABLES = 128
 MAX_VARIABLE_CHARS = 4096
 SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
 _MAX_ID_CHARS = 512
+UNKNOWN_PID = -1
+"""OCSF wants a pid or a uid on every process. This stands in where a sensor describes one but gives neither."""
 
 _LAUNCH, _TERMINATE, _SET_USER = 1, 2, 5
 _INVOKE, _SYSTEM_CALL = 4, 2
@@ -104,6 +115,11 @@ class Witness(msgspec.Struct, gc=False):
         event.unmapped.access = access
         return event
 
+    def rename(self, syscall: str, old: str, new: str | None) -> Event:
+        event = self.file(syscall, FileActivity.RENAME, old, "w")
+        event.file_result = file_at(new) if new else None
+        return event
+
     def dup(self, syscall: str, fd: int | None, fd_path: str | None, peer: Endpoint | None) -> Event:
         event = self.kernel(syscall, Kind.DUP)
         event.unmapped.fd, event.unmapped.fd_path, event.unmapped.peer = fd, fd_path, peer
@@ -172,14 +188,7 @@ def user_of(uid: int) -> Named:
 
 
 def ip_endpoint(address: str | None, port: int | None) -> Endpoint | None:
-    """Raises ValueError if the address or the port is not one."""
-    if port is not None and not 0 <= port <= 0xFFFF:
-        raise ValueError("a port is out of range")
+    """Raises ValueError if the address is not one."""
     if address and len(address) > 64:
         raise ValueError("an IP address is too long")
     return Endpoint(ip=names.address(address), port=port) if address else None
-
-
-def set_result(event: Event, result: int) -> None:
-    """Record how a call ended, given what the kernel returned."""
-    set_outcome(event, linux.errno_name(-result) if result < 0 else None)

@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
+from sandlatch.connectors.sensors import linux
 from sandlatch.schemas.errors import BadRecordError
 
 HANDSHAKE = b"\x08\x01"
@@ -64,14 +65,9 @@ _SENTRY_POINTS = {
     5: ("task_exit", "2:status:i32"),
     35: ("mmap", "2:path:text"),
 }  # fmt: skip
-# A call is `name:x86-64 number:arm64 number`. The first names the point when the number is absent or unknown.
+# Calls are written as `linux.syscall_numbers` reads them. The first names the point when the number is unknown.
 _SYSCALL_POINTS = {
-    6: ("sendto:44:206 sendmsg:46:211 sendmmsg:307:269 sendfile:40:71 listen:50:201 mount:165:40 umount2:166:39 "
-        "pivot_root:155:41 setns:308:268 unshare:272:97 ptrace:101:117 bpf:321:280 init_module:175:105 "
-        "finit_module:313:273 delete_module:176:106 memfd_create:319:279 process_vm_writev:311:271 kill:62:129 "
-        "unlink:87: unlinkat:263:35 rename:82: renameat:264:38 renameat2:316:276 chmod:90: fchmod:91:52 "
-        "fchmodat:268:53 prctl:157:167 capset:126:91 io_uring_setup:425:425 keyctl:250:219",
-        "5:arg1:u64 6:arg2:u64 7:arg3:u64 8:arg4:u64 9:arg5:u64 10:arg6:u64"),
+    6: (linux.NOTABLE_SYSCALLS, "5:arg1:u64 6:arg2:u64 7:arg3:u64 8:arg4:u64 9:arg5:u64 10:arg6:u64"),
     7: ("openat:257:56 open:2: creat:85:", f"{_FD} 6:pathname:text 7:flags:u32 8:mode:u32"),
     8: ("close:3:57", _FD),
     9: ("read:0:63 pread64:17:67 readv:19:65 preadv:295:69 preadv2:327:286", f"{_FD} 6:count:u64"),
@@ -182,8 +178,7 @@ def _layouts() -> dict[int, _Layout]:
     for point, (calls, fields) in (_SENTRY_POINTS | _SYSCALL_POINTS).items():
         typed = (field.split(":")[1:] for field in fields.split())
         readers = tuple((name, _READERS[kind]) for name, kind in typed if kind in _READERS and name != "env")
-        numbered = [call.split(":") for call in calls.split() if ":" in call]
-        x86_64, arm64 = ({int(call[column]): call[0] for call in numbered if call[column]} for column in (1, 2))
+        x86_64, arm64 = linux.syscall_numbers(calls)
         layouts[point] = _Layout(parsers[f"Point{point}"], readers, calls.partition(":")[0], x86_64, arm64)
     return layouts
 

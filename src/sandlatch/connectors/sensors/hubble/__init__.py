@@ -1,0 +1,5 @@
+"""Hubble's flow export."""
+
+from sandlatch.connectors.sensors.hubble.mapper import HubbleMapper
+
+__all__ = ["HubbleMapper"]

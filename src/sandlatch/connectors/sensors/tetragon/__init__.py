@@ -1,0 +1,5 @@
+"""Tetragon's JSON export."""
+
+from sandlatch.connectors.sensors.tetragon.mapper import TetragonMapper
+
+__all__ = ["TetragonMapper"]

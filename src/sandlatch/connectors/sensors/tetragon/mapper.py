@@ -1,0 +1,192 @@
+"""Tetragon's records. Execs are most of a fleet's events, so their path builds as few objects as it can."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from sandlatch.connectors.base import Draft
+from sandlatch.connectors.sensors import linux
+from sandlatch.connectors.sensors.fields import bare_node, count_of
+from sandlatch.connectors.sensors.tetragon import hooks
+from sandlatch.connectors.sensors.tetragon.records import Container, Export, Hook, Lifecycle, Parent, Pod, Subject
+from sandlatch.connectors.sensors.witness import (
+    UNKNOWN_PID,
+    Witness,
+    device_of,
+    read_environment,
+    sensor_report,
+    user_of,
+)
+from sandlatch.schemas import names
+from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.event import Class, Ids, Kind
+from sandlatch.schemas.objects import Device, Module, Process, Product, Variable, file_at
+from sandlatch.schemas.times import parse_rfc3339
+
+PRODUCT = Product("Tetragon", "Cilium")
+
+_TYPES = frozenset(Export.__struct_fields__) - {"node_name", "time"}
+_HOOK_TYPES = ("kprobe", "lsm", "tracepoint", "uprobe", "usdt", "loader")
+_NEXT_VARIABLE = re.compile(r"[\s\0](?=[A-Za-z_]\w*=)")
+_CGROUP_CONTAINER = re.compile(r"\b[0-9a-f]{64}\b")
+_MASKED = Subject()
+_decode = msgspec.json.Decoder(Export).decode
+
+
+class TetragonMapper:
+    def recognises(self, record: dict[str, Any]) -> bool:
+        return not _TYPES.isdisjoint(record)
+
+    def map(self, record: dict[str, Any]) -> Iterable[Draft]:
+        return (_map(msgspec.convert(record, Export)),)
+
+    def map_line(self, line: bytes) -> Iterable[Draft] | None:
+        """What `map` would give, without parsing the fields it ignores. None leaves the line to the general path."""
+        if not line.startswith(b'{"process_'):
+            return None
+        try:
+            return (_map(_decode(line)),)
+        except (ValueError, RecursionError):
+            return None
+
+
+def _map(record: Export) -> Draft:
+    if record.process_exec is not None:
+        return _map_exec(record, record.process_exec)
+    if record.process_exit is not None:
+        return _map_exit(record, record.process_exit)
+    for hook_type in _HOOK_TYPES:
+        if (hook := getattr(record, f"process_{hook_type}")) is not None:
+            return _map_hook(record, hook_type, hook)
+    return _map_report(record)
+
+
+def _time_ns(text: str | None) -> int:
+    if not text:
+        raise BadRecordError("a Tetragon record has no time; keep 'time' in its field filters")
+    return parse_rfc3339(text)
+
+
+@lru_cache(maxsize=8192)
+def _place(node_name: str | None, docker: str | None, pod: Pod | None) -> tuple[Ids, Device]:
+    """`docker` is a prefix of the container's id, and is there even when the pod was not known in time."""
+    node, pod = bare_node(node_name), pod or Pod()
+    inside = pod.container or Container()
+    container = names.container_id(inside.id or docker or "") or None
+    image = (inside.image.name or inside.image.id or None) if inside.image else None
+    path = f"{pod.namespace}/{pod.name}" if pod.namespace and pod.name else None
+    ids = Ids(container=container, pod_uid=pod.uid or None, pod=path, node=node, image=image)
+    return ids, device_of(node, container, inside.name or None, image)
+
+
+def _witness(record: Export, subject: Subject, time: str | None) -> Witness:
+    ids, device = _place(record.node_name, subject.docker, subject.pod)
+    process = _process(subject)
+    if process is not None and subject.uid is not None:
+        process.user = user_of(subject.uid)
+    return Witness(PRODUCT, _time_ns(time), ids.__copy__(), device, process)
+
+
+def _process(source: Parent) -> Process | None:
+    uid, pid, path = source.exec_id or None, source.pid, source.binary
+    if uid is None and pid is None:
+        if not path:
+            return None
+        pid = UNKNOWN_PID
+    process = Process(uid, pid)
+    if path:
+        process.path = path = linux.resolve(path)
+        process.name = path.rpartition("/")[2]
+    if source.parent_exec_id and source.parent_exec_id != uid:  # the kernel's own entry is its own parent
+        process.parent_process = Process(source.parent_exec_id)
+    return process
+
+
+def _cmd_line(name: str | None, arguments: str | None) -> str | None:
+    """Tetragon leaves out argv[0], and leaves a space in front of a quoted first argument."""
+    return f"{name or ''} {arguments.lstrip(' ')}".lstrip(" ") if arguments else name
+
+
+def _parent(body: Lifecycle, process: Process) -> Process | None:
+    parent = _process(body.parent) if body.parent is not None else None
+    if parent is None or (parent.uid is not None and parent.uid == process.uid):
+        return process.parent_process and Process(process.parent_process.uid)
+    return parent
+
+
+def _environment(subject: Subject, ids: Ids) -> list[Variable]:
+    variables = subject.environment_variables or []
+    if isinstance(variables, str):
+        return read_environment(linux.split_environment(_NEXT_VARIABLE.split(variables)), ids)
+    return read_environment(((variable.key, variable.value) for variable in variables), ids)
+
+
+def _identity(what: str, seen: Witness, subject: Subject, *said: object) -> tuple[object, ...]:
+    return "tetragon", what, seen.time_ns, subject.exec_id or seen.ids.node, subject.pid, subject.binary, *said
+
+
+def _map_exec(record: Export, body: Lifecycle) -> Draft:
+    subject = body.process or _MASKED
+    seen = _witness(record, subject, record.time or subject.start_time)
+    if (process := seen.process) is None:
+        raise BadRecordError("a Tetragon exec names no process")
+    process.cmd_line = _cmd_line(process.name, subject.arguments)
+    process.working_directory = subject.cwd or None
+    if subject.environment_variables:
+        process.environment_variables = _environment(subject, seen.ids)
+    parent = _parent(body, process)
+    if parent is not None and parent.name and body.parent is not None:
+        parent.cmd_line = _cmd_line(parent.name, body.parent.arguments)
+    event = seen.exec(parent)
+    if subject.flags and "procFS" in subject.flags:
+        event.unmapped.extra = {"procfs": True}
+    return Draft(event, _identity("exec", seen, subject, subject.arguments))
+
+
+def _map_exit(record: Export, body: Lifecycle) -> Draft:
+    subject = body.process or _MASKED
+    seen = _witness(record, subject, record.time or body.time)
+    if seen.process is None:
+        raise BadRecordError("a Tetragon exit names no process")
+    signal = linux.SIGNAL_NUMBERS.get(body.signal or "")
+    event = seen.exit(_parent(body, seen.process), body.status or (128 + signal if signal else 0))
+    event.unmapped.extra = {"signal": signal} if signal else None
+    return Draft(event, _identity("exit", seen, subject, body.status or 0, body.signal))
+
+
+def _map_hook(record: Export, hook_type: str, hook: Hook) -> Draft:
+    subject = hook.process or _MASKED
+    seen = _witness(record, subject, record.time)
+    if subject.environment_variables:
+        _environment(subject, seen.ids)  # for its claims, in case the exec was lost
+    function = hook.function_name or hook.event or hook.symbol or hook.name
+    if not (function or hook.path or seen.process):
+        raise BadRecordError(f"a Tetragon {hook_type} record names neither a hook nor a process")
+    arguments = hooks.shown(hook.args)
+    if hook_type == "loader" and hook.path:
+        event = seen.event(Class.MODULE, 1, Kind.KERNEL, hook_type)
+        event.module = Module(load_type_id=1, file=file_at(hook.path))
+    else:
+        event = hooks.map_hook(seen, function or hook_type, hook, arguments)
+    said = function, hook.path, hook.policy_name, arguments, hooks.shown([hook.returned] if hook.returned else None)
+    return Draft(event, _identity(hook_type, seen, subject, *said))
+
+
+def _map_report(record: Export) -> Draft:
+    ids = Ids(node=bare_node(record.node_name))
+    said: tuple[object, ...]
+    if (limit := record.rate_limit_info) is not None:
+        lost = count_of(limit.number_of_dropped_process_events)
+        kind, message, said = Kind.LOSS, "the export rate limit dropped events", ("rate_limit", lost)
+    elif (throttle := record.process_throttle) is not None:
+        lost, stopped = None, throttle.type == "THROTTLE_STOP"
+        kind, said = Kind.HEALTH if stopped else Kind.LOSS, ("throttle", throttle.type, throttle.cgroup)
+        message = f"events of cgroup {throttle.cgroup or 'unknown'} are {'no longer' if stopped else 'being'} dropped"
+        ids.container = next(iter(_CGROUP_CONTAINER.findall(throttle.cgroup or "")), None)
+    else:
+        raise BadRecordError("a Tetragon record holds no event")
+    time_ns = _time_ns(record.time)
+    return Draft(sensor_report(PRODUCT, kind, time_ns, ids, message, lost), ("tetragon", time_ns, ids.node, *said))

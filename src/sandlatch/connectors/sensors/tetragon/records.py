@@ -1,0 +1,154 @@
+"""The fields of Tetragon's JSON export that we read. Whatever is not named here is skipped without being built."""
+
+from typing import Any
+
+from msgspec import field
+
+from sandlatch.connectors.sensors.fields import Int32, Int64, Name, Port, Record, Uint32
+
+
+class Image(Record, frozen=True):
+    id: Name | None = None
+    name: Name | None = None
+
+
+class Container(Record, frozen=True):
+    id: Name | None = None
+    name: Name | None = None
+    image: Image | None = None
+
+
+class Pod(Record, frozen=True):
+    namespace: Name | None = None
+    name: Name | None = None
+    uid: Name | None = None
+    container: Container | None = None
+
+
+class Variable(Record, frozen=True, rename="pascal"):
+    key: str = ""
+    value: str = ""
+
+
+class Parent(Record, frozen=True):
+    exec_id: Name | None = None
+    parent_exec_id: Name | None = None
+    pid: Uint32 | None = None
+    binary: str | None = None
+    arguments: str | None = None
+
+
+class Subject(Parent, frozen=True):
+    uid: Uint32 | None = None
+    cwd: str | None = None
+    flags: str | None = None
+    start_time: str | None = None
+    docker: Name | None = None
+    pod: Pod | None = None
+    environment_variables: list[Variable] | str | None = None
+    """Isovalent's build writes one string."""
+
+
+class Lifecycle(Record, frozen=True):
+    process: Subject | None = None
+    parent: Parent | None = None
+    status: Uint32 | None = None
+    signal: Name | None = None
+    time: str | None = None
+
+
+class Hook(Record, frozen=True):
+    """A kprobe, LSM hook, tracepoint, uprobe, USDT probe or library load."""
+
+    process: Subject | None = None
+    function_name: Name | None = None
+    event: Name | None = None
+    symbol: Name | None = None
+    name: Name | None = None
+    path: str | None = None
+    args: list[dict[str, Any]] | None = None
+    returned: dict[str, Any] | None = field(default=None, name="return")
+    action: Name | Uint32 | None = None
+    policy_name: Name | None = None
+    message: str | None = None
+
+
+class Throttle(Record, frozen=True):
+    type: Name | None = None
+    cgroup: Name | None = None
+
+
+class RateLimit(Record, frozen=True):
+    number_of_dropped_process_events: Int64 | None = None
+
+
+class Export(Record, frozen=True):
+    process_exec: Lifecycle | None = None
+    process_exit: Lifecycle | None = None
+    process_kprobe: Hook | None = None
+    process_lsm: Hook | None = None
+    process_tracepoint: Hook | None = None
+    process_uprobe: Hook | None = None
+    process_usdt: Hook | None = None
+    process_loader: Hook | None = None
+    process_throttle: Throttle | None = None
+    rate_limit_info: RateLimit | None = None
+    node_name: Name | None = None
+    time: str | None = None
+
+
+class Path(Record, frozen=True):
+    path: str | None = None
+
+
+class Socket(Record, frozen=True):
+    """A socket or a packet, with the local end as its source."""
+
+    family: Name | None = None
+    type: Name | None = None
+    protocol: Name | None = None
+    saddr: Name | None = None
+    sport: Port | None = None
+    daddr: Name | None = None
+    dport: Port | None = None
+    len: Uint32 = 0
+
+
+class Address(Record, frozen=True):
+    family: Name | None = None
+    addr: Name | None = None
+    port: Port | None = None
+    path: Name | None = None
+
+
+class Module(Record, frozen=True):
+    name: Name | None = None
+
+
+class Syscall(Record, frozen=True):
+    id: Uint32 = 0
+    abi: Name | None = None
+
+
+class Argument(Record, frozen=True):
+    label: Name | None = None
+    string_arg: str | None = None
+    int_arg: Int32 | None = None
+    uint_arg: Uint32 | None = None
+    size_arg: Int64 | None = None
+    long_arg: Int64 | None = None
+    file_arg: Path | None = None
+    path_arg: Path | None = None
+    sock_arg: Socket | None = None
+    skb_arg: Socket | None = None
+    sockaddr_arg: Address | None = None
+    sockaddrun_arg: Address | None = None
+    module_arg: Module | None = None
+    syscall_id: Syscall | None = None
+
+    @property
+    def number(self) -> int | None:
+        for value in (self.int_arg, self.uint_arg, self.size_arg, self.long_arg):
+            if value is not None:
+                return int(value)
+        return None

@@ -20,7 +20,9 @@ _BARE_URL = re.compile(rf"{_HOST}(?::(\d{{1,5}}))?(?:/|$)")
 _SCHEME_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ftp": 21, "sftp": 22}
 _TAKE_HOST_THEN_PORT = frozenset({"nc", "ncat", "netcat", "nc.traditional", "nc.openbsd", "telnet"})
 # Their values can look like the destination, and blocking a decoy would leave the real one open.
-_NOT_THE_DESTINATION = re.compile(r"-[a-zA-Z]*[HeAdoTFx]|--(header|referer|user-agent|data.*|output.*|upload-file|proxy)")
+_NOT_THE_DESTINATION = re.compile(
+    r"-[a-zA-Z]*[HeAdoTFx]|--(header|referer|user-agent|data.*|output.*|upload-file|proxy)"
+)
 
 Found = tuple[str, int | None]
 

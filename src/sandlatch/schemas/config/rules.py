@@ -42,4 +42,6 @@ class RulesConfig(Typed):
     paths: Many[ConfigPath] = ()
     """Rule files, and folders of them. A rule with the id of a built-in one replaces it."""
     builtin: bool = True
+    placeholders: dict[str, Many[str]] = {}
+    """Values for Sigma's `expand` modifier. They add to a built-in list of the same name."""
     suppressions: Many[Suppression] = ()

@@ -1,0 +1,120 @@
+"""Picks the few rules that could match, in time that hardly depends on how many rules there are.
+
+Each way in which a rule can match has one bit in each of three lanes of a big integer, one lane for each of its
+strongest clauses. A literal's mask has the bits of the clauses that it satisfies. Aho-Corasick finds the literals in
+one pass over a field, and a way stays open if its bit is set in every lane.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+import ahocorasick
+
+from sandlatch.detections.rules.compiled import EDGE, Clause, Needs
+from sandlatch.detections.rules.fields import QUOTED_SHELL_FIELDS
+from sandlatch.detections.rules.literals import strength
+
+T = TypeVar("T")
+
+_LANES = 3
+_MIN_LITERAL_CHARS = 2
+
+
+class Index(Generic[T]):
+    def __init__(self, items: Sequence[tuple[T, Needs]]) -> None:
+        ways = [(item, way) for item, needs in items for way in needs]
+        self._items = [item for item, _ in ways]
+        self._width = len(ways)
+        self._unconditional = 0
+        masks: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        for position, (_, way) in enumerate(ways):
+            clauses = sorted(filter(_is_selective, way), key=strength, reverse=True)
+            for lane in range(_LANES):
+                bit = 1 << (lane * self._width + position)
+                if lane >= len(clauses):
+                    self._unconditional |= bit
+                    continue
+                for field, literal in clauses[lane]:
+                    masks[field][literal] |= bit
+        self._scanners = [(field, _automaton(literals).iter) for field, literals in masks.items()]
+
+    def candidates(self, texts: Mapping[str, str]) -> Sequence[T]:
+        """In the order in which they were given."""
+        mask = self._unconditional
+        for field, scan in self._scanners:
+            for _, bits in scan(texts[field]):
+                mask |= bits
+        mask &= mask >> self._width & mask >> 2 * self._width
+        if not mask:
+            return ()
+        found: list[T] = []
+        while mask:
+            position = mask.bit_length() - 1
+            mask ^= 1 << position
+            if not found or found[-1] is not self._items[position]:
+                found.append(self._items[position])
+        return found[::-1]
+
+
+def _is_selective(clause: Clause) -> bool:
+    return all(len(literal) >= _MIN_LITERAL_CHARS for _, literal in clause)
+
+
+def _automaton(masks: Mapping[str, int]) -> ahocorasick.Automaton:
+    automaton = ahocorasick.Automaton()
+    for literal, mask in masks.items():
+        automaton.add_word(literal, mask)
+    automaton.make_automaton()
+    return automaton
+
+
+# Shell rules are picked before parsing, from the text's outline: its words, without quotes, between spaces.
+
+OUTLINE = "outline"
+TRUNCATED_MARK = " TRUNCATED "
+"""Added to the outline of a script that met a limit. An outline is otherwise in lower case."""
+
+_OUTLINE_BYTES = bytes(
+    ord(char.lower()) if char.isascii() and (char.isalnum() or char in "-_.") else ord(" ")
+    for char in map(chr, range(256))
+)
+_IN_THE_OUTLINE = frozenset({*QUOTED_SHELL_FIELDS, "CommandLine"})
+_CHARACTER_ESCAPE = re.compile(r"\\[nrtxuU0-7]")
+_SETS_A_VARIABLE = re.compile(r"(?<![\w-])([A-Za-z_]\w*+)=")
+_USES_A_VARIABLE = re.compile(r"\$\{?(\w+)")
+
+
+def outline(text: str) -> str:
+    """`c''u\\rl` and `/bin/CURL` both hold ` curl `."""
+    return f" {text} ".replace("\\\n", "").encode(errors="replace").translate(_OUTLINE_BYTES, b"'\"\\").decode()
+
+
+def hides_words(text: str) -> bool:
+    """Whether the shell could assemble a word that is not in the outline, from escapes or variables."""
+    if "\\" in text and ("echo" in text or "printf" in text) and _CHARACTER_ESCAPE.search(text):
+        return True
+    if "$" not in text:
+        return False
+    used = _USES_A_VARIABLE.findall(text)
+    return "$'" in text or "IFS" in used or bool(used and set(used).intersection(_SETS_A_VARIABLE.findall(text)))
+
+
+def outline_needs(needs: Needs) -> Needs:
+    ways = [[[(OUTLINE, _outline_literal(*need)) for need in clause] for clause in way] for way in needs]
+    return [list(filter(_is_selective, way)) for way in ways]
+
+
+def _outline_literal(field: str, literal: str) -> str:
+    """The longest stretch without white space, as what lies between two words in the text is anyone's guess."""
+    if (field, literal) == ("Truncated", f"{EDGE}true{EDGE}"):
+        return TRUNCATED_MARK
+    if field == "Image" and "/" in literal:  # the folder of a proposed command is our own guess
+        literal = EDGE + literal.rpartition("/")[2]
+    elif field not in _IN_THE_OUTLINE:
+        return ""
+    pieces = re.sub(r"\s+", f"{EDGE}\n{EDGE}", literal).split("\n")
+    longest = max((outline(piece)[1:-1] for piece in pieces), key=lambda piece: len(piece.strip()))
+    core = longest.strip()
+    return core and " " * longest.startswith(" ") + core + " " * longest.endswith(" ")

@@ -1,24 +1,42 @@
 """Files, folders and standard input, as parts that workers can read on their own."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from sandlatch.connectors.base import Output
+from sandlatch.connectors import limits, sensors
+from sandlatch.connectors.base import Output, Unreadable
+from sandlatch.connectors.decoder import Decoder
+from sandlatch.connectors.framing import plain_object
 from sandlatch.connectors.normalizer import Normalizer
+from sandlatch.connectors.redaction.redactor import without_secrets
+from sandlatch.connectors.streams import CHUNK_BYTES, chunks_of
 from sandlatch.schemas.config.redaction import RedactionConfig
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.reject import Reject
 
 STDIN = "-"
+
+_JUNK_BEFORE_SKIPPING = 10_000
+_FAULTS_SHOWN = 5
+_LINES_SAMPLED = 16
+_DOCUMENT_SUFFIXES = frozenset({".md", ".rst", ".adoc", ".html"})
+_FORMATS = "Tetragon, Hubble, Falco, SecCheck, pcap, OTLP, LiteLLM, Envoy AI Gateway, Inspect, OCSF and bindings"
 
 
 class Part(NamedTuple):
     path: str
     """`-` is standard input, which only the process that owns it can read."""
     size: int | None
-    """In bytes on disk; None for a pipe."""
+    """In bytes on disk, when it was planned; None for a pipe."""
     start: int = 0
     first_line: int = 1
+    last: bool = True
+    """The last part of a file reads to its end, so that a file that is still growing is not cut in a record."""
 
 
 class Plan(NamedTuple):
@@ -28,20 +46,135 @@ class Plan(NamedTuple):
 
 
 def plan(paths: Iterable[str | Path], *, part_bytes: int | None = None) -> Plan:
-    """List what to read, in order. With `part_bytes`, long files are cut into parts of about that size."""
+    """List what to read, in order. With `part_bytes`, long files are cut into parts of about that size.
+
+    Raises SandlatchError for a path that holds nothing readable, before any work is done on the others.
+    """
     found = Plan([], [])
-    for path in map(Path, paths):
-        for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
-            if file.suffix == ".md":
-                found.skipped.append(f"{file}: skipped, not telemetry")
+    for given in map(str, paths):
+        path = Path(given)
+        try:
+            if given != STDIN and path.is_dir():
+                _plan_folder(path, part_bytes, found)
+            elif given != STDIN and path.is_file():
+                _check_readable(path)
+                found.parts.extend(_parts(path, part_bytes))
             else:
-                found.parts.append(Part(str(file), None if str(file) == STDIN else file.stat().st_size))
+                if given != STDIN:
+                    path.stat()
+                found.parts.append(Part(given, None))
+        except OSError as error:
+            raise SandlatchError(f"{error.filename or given}: {error.strerror}") from None
     return found
 
 
 def read_part(part: Part, config: RedactionConfig, progress: Callable[[int], object] | None = None) -> Iterator[Output]:
-    """`progress` is called with the number of bytes just read."""
-    with sys.stdin.buffer if part.path == STDIN else Path(part.path).open("rb") as stream:
-        yield from Normalizer(config).read(stream, part.path)
-    if progress:
-        progress(part.size or 0)
+    """`progress` is called with the number of bytes just read from disk."""
+    with nullcontext(sys.stdin.buffer) if part.path == STDIN else Path(part.path).open("rb") as stream:
+        if part.start:
+            stream.seek(part.start)
+        chunks = chunks_of(stream) if part.last else _next_bytes(stream, part.size or 0)
+        outputs = Normalizer(config).read_chunks(_reported(chunks, progress), part.path, part.first_line)
+        yield from _checked(outputs, part.path) if part.size is None else outputs
+
+
+def _next_bytes(stream: BinaryIO, count: int) -> Iterator[bytes]:
+    while chunk := stream.read(min(count, CHUNK_BYTES)):
+        count -= len(chunk)
+        yield chunk
+
+
+def _reported(chunks: Iterator[bytes], progress: Callable[[int], object] | None) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+        if progress:
+            progress(len(chunk))
+
+
+def _checked(outputs: Iterator[Output], name: str) -> Iterator[Output]:
+    """A pipe cannot be looked into beforehand. An empty one is no fault: a filter before it may have matched nothing."""
+    kinds = set()
+    for output in outputs:
+        kinds.add(type(output))
+        yield output
+    if kinds == {Reject}:
+        raise SandlatchError(f"{name}: nothing readable; sandlatch reads {_FORMATS}")
+
+
+def _check_readable(path: Path) -> None:
+    decoder = Decoder()
+    faults: list[str] = []
+    with path.open("rb") as stream:
+        for item in islice(decoder.stream(chunks_of(stream)), limits.MAX_REJECTS_IN_A_ROW):
+            if not isinstance(item, Unreadable):
+                return
+            if len(faults) < (_FAULTS_SHOWN if decoder.recognised else 1):
+                faults.append(f"{path}, {item.position}: {without_secrets(item.reason)}")
+    if decoder.recognised and not faults:  # such as a capture of no packets
+        return
+    why = "every record was rejected" if decoder.recognised else f"sandlatch reads {_FORMATS}"
+    raise SandlatchError("\n".join([*faults, f"{path}: nothing readable; {why if faults else 'it holds no records'}"]))
+
+
+def _plan_folder(folder: Path, part_bytes: int | None, found: Plan) -> None:
+    planned = len(found.parts)
+    for path in _files_under(folder):
+        if path.is_file() and _is_telemetry(path):
+            found.parts.extend(_parts(path, part_bytes))
+        else:
+            found.skipped.append(f"{path}: skipped, {'a link to a folder' if path.is_dir() else 'not telemetry'}")
+    if len(found.parts) == planned:
+        raise SandlatchError("\n".join([*found.skipped, f"{folder}: no telemetry here; sandlatch reads {_FORMATS}"]))
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Links to folders are not followed: they can loop, and Kubernetes volumes reach each file through two."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not entry.is_dir(follow_symlinks=False):
+            yield Path(entry.path)
+        elif entry.name != ".git" and not entry.name.startswith(".."):
+            yield from _files_under(Path(entry.path))
+
+
+def _is_telemetry(path: Path) -> bool:
+    # A manual may quote a record, so a file that is named like one must begin with a record.
+    patience = 1 if path.suffix.lower() in _DOCUMENT_SUFFIXES else _JUNK_BEFORE_SKIPPING
+    decoder = Decoder()
+    with path.open("rb") as stream:
+        return (
+            any(decoder.recognised for _ in islice(decoder.stream(chunks_of(stream)), patience)) or decoder.recognised
+        )
+
+
+def _parts(path: Path, part_bytes: int | None) -> Iterator[Part]:
+    name, size = str(path.absolute() if str(path) == STDIN else path), path.stat().st_size
+    start, first_line = 0, 1
+    if part_bytes and size > part_bytes:
+        with path.open("rb") as stream:
+            for cut in _cuts(stream, size, part_bytes):
+                yield Part(name, cut - start, start, first_line, last=False)
+                stream.seek(start)
+                first_line += sum(chunk.count(b"\n") for chunk in _next_bytes(stream, cut - start))
+                start = cut
+    yield Part(name, size - start, start, first_line)
+
+
+def _cuts(stream: BinaryIO, size: int, part_bytes: int) -> list[int]:
+    """Offsets between two plain lines of a sensor whose records stand alone, in a file that starts with such lines."""
+    mappers = [make() for make in sensors.MAPPERS]
+
+    def next_line_is_plain() -> bool:
+        line = stream.readline(limits.MIB)
+        record = plain_object(line) if line.startswith(b"{") else None
+        return record is not None and any(mapper.recognises(record) for mapper in mappers)
+
+    if sum(next_line_is_plain() for _ in range(_LINES_SAMPLED)) <= _LINES_SAMPLED // 2:
+        return []
+    cuts = set()
+    for offset in range(part_bytes, size, part_bytes):
+        stream.seek(offset)
+        if stream.readline(limits.MIB).endswith(b"\n") and next_line_is_plain():
+            cut = stream.tell()
+            if next_line_is_plain():
+                cuts.add(cut)
+    return sorted(cuts)

@@ -1,64 +1,83 @@
-"""Turns what one source says into redacted events, bindings and rejects."""
+"""Turns what one source says into redacted events, bindings, sightings and rejects."""
 
 from collections.abc import Iterable, Iterator
-from io import BufferedReader
 from typing import BinaryIO
 
-import msgspec
-
-from sandlatch.connectors import gateways, packets, sensors
+from sandlatch.connectors import limits
 from sandlatch.connectors.base import Draft, Output, Unreadable
-from sandlatch.schemas.binding import Binding
+from sandlatch.connectors.decoder import Decoded, Decoder, reason_for
+from sandlatch.connectors.redaction.redactor import Redactor
+from sandlatch.connectors.streams import chunks_of
+from sandlatch.schemas.binding import Sighting
 from sandlatch.schemas.config.redaction import RedactionConfig
-from sandlatch.schemas.reject import REJECT_VERSION, Reject
-from sandlatch.schemas.uids import uid_of
+from sandlatch.schemas.event import Ids
+from sandlatch.schemas.reject import Reject
 
-_FAMILIES = (sensors, packets, gateways)
+SIGHTING_VERSION = 1
+MAX_SIGHTINGS = 65_536
+"""Past this the memory of them starts afresh, which costs only a repeat of each."""
 
 
 class Normalizer:
-    """One for each source, since mappers keep state."""
+    """One for each source, since mappers keep state.
+
+    `network` and `trusted` are the operator's word on the source, and go into each event's ids. With `bindings` off,
+    a binding is a reject: whoever can write a sensor's records must not be able to rename workloads.
+    """
 
     def __init__(
         self, config: RedactionConfig, *, network: str | None = None, trusted: bool = False, bindings: bool = True
     ) -> None:
-        self._network, self._trusted, self._bindings = network, trusted, bindings
-        self._mappers = [make() for family in _FAMILIES for make in family.MAPPERS]
+        self._network = network
+        self._trusted = trusted
+        self._decoder = Decoder(bindings=bindings)
+        self._redactor = Redactor(config)
+        self._sighted: set[tuple[str, str, str | None]] = set()
 
     def read(self, stream: BinaryIO, name: str) -> Iterator[Output]:
         """Read a whole stream of any format."""
-        buffered = BufferedReader(stream)  # type: ignore[type-var]
-        for reader in (make() for family in _FAMILIES for make in family.READERS):
-            if reader.recognises(buffered.peek(4096)[:4096]):
-                yield from self.finish(reader.read(buffered), name)
+        return self.read_chunks(chunks_of(stream), name)
+
+    def read_chunks(self, chunks: Iterator[bytes], name: str, first_line: int = 1) -> Iterator[Output]:
+        rejects_in_a_row = 0
+        for output in self.finish(self._decoder.stream(chunks, first_line), name):
+            yield output
+            rejects_in_a_row = rejects_in_a_row + 1 if type(output) is Reject else 0
+            if rejects_in_a_row == limits.MAX_REJECTS_IN_A_ROW:
+                reason = f"{rejects_in_a_row:,} records in a row were rejected; the rest is not read"
+                yield self._redactor.reject(Unreadable(f"after {self._decoder.position}", reason), name)
                 return
-        data = buffered.read()
-        for number, line in enumerate([data] if data.startswith((b"{\n", b"[")) else data.splitlines(), 1):
-            yield from self.line(line, name, f"line {number}")
 
     def line(self, data: bytes, name: str, position: str) -> Iterable[Output]:
-        """Read one line or message of a live source."""
-        outputs: list[Output] = []
-        try:
-            value = msgspec.json.decode(data) if data.strip() else None
-            for record in filter(None, value if isinstance(value, list) else [value]):
-                if "binding" in record and self._bindings:
-                    outputs.append(Binding.model_validate(record))
-                elif mapper := next((mapper for mapper in self._mappers if mapper.recognises(record)), None):
-                    outputs.extend(self.finish(mapper.map(record), name))
-                else:
-                    raise ValueError("not a record of any known sensor")
-        except ValueError as error:
-            outputs.extend(self.finish([Unreadable(position, str(error))], name))
-        return outputs
+        """Read one line or message of a live source. It may hold several records."""
+        return list(self.finish(self._decoder.message(data, position), name))
 
-    def finish(self, drafts: Iterable[Draft | Unreadable], name: str) -> Iterator[Output]:
-        """Finish what a live binary source has mapped."""
+    def finish(self, drafts: Iterable[Decoded], name: str) -> Iterator[Output]:
+        """Redact what a connector has mapped."""
         for draft in drafts:
-            if isinstance(draft, Unreadable):
-                yield Reject(REJECT_VERSION, uid_of(name, draft.position), name, draft.position, draft.reason, "")
+            if not isinstance(draft, Draft):
+                yield self._redactor.reject(draft, name) if isinstance(draft, Unreadable) else draft
                 continue
-            draft.event.metadata.uid = uid_of(*draft.identity)
-            draft.event.unmapped.ids.network = self._network
-            draft.event.unmapped.ids.trusted = self._trusted
-            yield draft.event
+            try:
+                event = self._redactor.event(draft)
+            except (ValueError, TypeError, OverflowError, RecursionError) as error:  # it cannot be encoded
+                yield self._redactor.reject(Unreadable(self._decoder.position, reason_for(error)), name)
+                continue
+            ids = event.unmapped.ids
+            ids.trusted = self._trusted
+            if self._network:
+                ids.network = self._network
+            if sighting := self._first_sighting(ids):
+                yield sighting
+            yield event
+
+    def _first_sighting(self, ids: Ids) -> Sighting | None:
+        if ids.hearsay or not ids.container or not ids.pod:
+            return None
+        seen = (ids.container, ids.pod, ids.pod_uid)
+        if seen in self._sighted:
+            return None
+        if len(self._sighted) >= MAX_SIGHTINGS:
+            self._sighted.clear()
+        self._sighted.add(seen)
+        return Sighting(SIGHTING_VERSION, *seen)

@@ -1,0 +1,153 @@
+"""Tells formats by their content, and hands each record to its connector. Nothing here is redacted yet."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from sandlatch.connectors import gateways, limits, packets, sensors
+from sandlatch.connectors.base import Draft, RecordMapper, Unreadable
+from sandlatch.connectors.framing import Frame, Framer, plain_object
+from sandlatch.connectors.ocsf import OcsfMapper
+from sandlatch.connectors.streams import Content, numbered_lines
+from sandlatch.connectors.wrappers import DOCKER_START, Unwrapper, is_log_record
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.typed import problems
+
+Decoded = Draft | Unreadable | Binding
+
+_FAMILIES = (sensors, packets, gateways)
+_LONGEST_QUICK_LINE = 2 * limits.MAX_VALUES
+
+
+def reason_for(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        return "; ".join(problems(error))
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"a field is missing or has the wrong type ({type(error).__name__}: {error})"
+
+
+class Decoder:
+    def __init__(self, *, bindings: bool = True) -> None:
+        self.recognised = False
+        """Whether anything so far was in a known format, even if it could not be read."""
+        self._accepts_bindings = bindings
+        self._mappers: list[RecordMapper] = [OcsfMapper(), *(make() for each in _FAMILIES for make in each.MAPPERS)]
+        self._map_line: Callable[[bytes], Iterable[Draft] | None] | None = None
+        self._unwrapper = Unwrapper()
+        self._framer = Framer()
+        self._label = ""
+        self._line, self._item = 0, 1
+
+    @property
+    def position(self) -> str:
+        """Where the latest record began."""
+        place = self._label or f"line {self._line}"
+        return place if self._item == 1 else f"{place}, item {self._item}"
+
+    def stream(self, chunks: Iterator[bytes], first_line: int = 1) -> Iterator[Decoded]:
+        content = Content(chunks)
+        readers = (make() for family in _FAMILIES for make in family.READERS)
+        if reader := next((reader for reader in readers if reader.recognises(content.head)), None):
+            self.recognised = True
+            yield from self._binary(reader.read(content.as_stream()))
+        else:
+            self._label = ""
+            for number, line in numbered_lines(content.as_utf8(), first_line):
+                drafts = self._quickly(number, line)
+                yield from self._slowly(number, line) if drafts is None else drafts
+            for number, line in self._unwrapper.flush():
+                yield from self._unwrapped(number, line)
+            yield from self._frames(self._framer.flush())
+        if content.damage:
+            yield content.damage
+
+    def message(self, data: bytes, position: str) -> Iterable[Decoded]:
+        """Whole records, on one line or several. Only a container runtime's partial lines carry over to the next."""
+        self._label = position
+        drafts = self._quickly(1, data)
+        return self._message_lines(data) if drafts is None else drafts
+
+    def _message_lines(self, data: bytes) -> Iterator[Decoded]:
+        label, several = self._label, b"\n" in data.strip()
+        for number, line in numbered_lines([data]):
+            self._label = f"{label}, line {number}" if several else label
+            drafts = self._quickly(number, line) if several else None
+            yield from self._slowly(number, line) if drafts is None else drafts
+        yield from self._frames(self._framer.flush())
+
+    def _binary(self, items: Iterator[Draft | Unreadable]) -> Iterator[Decoded]:
+        self._item = 1
+        count = 0
+        try:
+            for count, item in enumerate(items, 1):
+                self._label = f"record {count}"
+                yield item
+        except OSError:
+            raise
+        except Exception as error:
+            yield Unreadable(f"record {count + 1}", f"{reason_for(error)}; the rest is not read")
+
+    def _quickly(self, number: int, line: bytes) -> list[Draft] | None:
+        """Offer a line to the mapper of the last record, if it can map one without building a dict."""
+        if self._map_line is None or self._framer.document or len(line) > _LONGEST_QUICK_LINE:
+            return None
+        self._line, self._item = number, 1
+        try:
+            drafts = self._map_line(line)
+            return None if drafts is None else list(drafts)
+        except Exception:  # the general path meets the same fault, and reports it
+            return None
+
+    def _slowly(self, number: int, line: bytes) -> Iterable[Decoded]:
+        if not line.startswith(DOCKER_START) and (record := self._whole_record(line)) is not None:
+            return self._record(Frame(number, record, line))
+        unwrapped = (number, line) if len(line) > limits.MAX_LINE_BYTES else self._unwrapper.unwrap(number, line)
+        return self._unwrapped(*unwrapped) if unwrapped else ()
+
+    def _unwrapped(self, number: int, line: bytes) -> Iterable[Decoded]:
+        if (record := self._whole_record(line)) is not None:
+            return self._record(Frame(number, record, line))
+        return self._frames(self._framer.feed(number, line))
+
+    def _whole_record(self, line: bytes) -> dict[str, Any] | None:
+        possible = line.startswith(b"{") and not self._framer.document and len(line) <= limits.MAX_LINE_BYTES
+        return plain_object(line) if possible else None
+
+    def _frames(self, frames: Iterable[Frame]) -> Iterator[Decoded]:
+        for frame in frames:
+            yield from self._record(frame)
+
+    def _record(self, frame: Frame) -> Iterator[Decoded]:
+        self._line, self._item = frame.line, frame.item
+        record = frame.record
+        try:
+            if isinstance(record, str):
+                raise BadRecordError(record)
+            if "binding" in record or "Binding" in record or "BINDING" in record:
+                yield self._binding(record)
+            elif mapper := next((mapper for mapper in self._mappers if mapper.recognises(record)), None):
+                self.recognised = True
+                self._map_line = getattr(mapper, "map_line", None)
+                yield from map(self._placed, mapper.map(record))
+            elif not frame.salvaged and not is_log_record(record):
+                hint = '; a binding needs "binding": 1' if "workload" in record else ""
+                raise BadRecordError(f"not a record of any known sensor{hint}")
+        except Exception as error:  # no record, however odd, may stop the ones after it
+            yield Unreadable(self.position, reason_for(error), frame.text[: limits.EXCERPT_BYTES])
+
+    def _placed(self, item: Draft | Unreadable) -> Draft | Unreadable:
+        """A mapper knows only where in the record a fault is."""
+        if isinstance(item, Unreadable):
+            return item._replace(position=f"{self.position}, {item.position}" if item.position else self.position)
+        return item
+
+    def _binding(self, record: dict[str, Any]) -> Binding:
+        self.recognised = True
+        if not self._accepts_bindings:
+            raise BadRecordError("a sensor's source cannot bind workloads; send bindings to a source of their own")
+        return Binding.model_validate(record)

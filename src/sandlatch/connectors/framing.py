@@ -1,0 +1,173 @@
+"""Finds the JSON objects in lines of text, however they are laid out.
+
+The brackets and commas of a top-level array are treated as spacing. So JSON lines, arrays, and concatenated or
+pretty-printed objects are all one format, and a long array is read an element at a time.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sandlatch.connectors import limits
+from sandlatch.connectors.wrappers import is_log_line
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_STRINGS = re.compile(_STRING.encode())
+_BRACES = re.compile(_STRING + r"|[{}]")
+_SPACING = re.compile(r"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[))*+")
+_OPENING = re.compile(rb"[\s\x00\x1e]*+(?:[\[,]\s*+)?\{")
+_NEXT_OBJECT = re.compile(r'(?<!:)(?<!: )\{\s*+"')
+_SURROGATES = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
+
+_decode_at = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
+decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Frame(NamedTuple):
+    line: int
+    record: dict[str, Any] | str
+    """An object, or the reason why there is none."""
+    text: bytes
+    item: int = 1
+    """Which of the values that start on this line it is."""
+    salvaged: bool = False
+    """Found after a syntax error, so it may be only a piece of the broken record."""
+
+
+class Framer:
+    """Gathers the lines of an object until its braces close, or until a line can only be the start of another."""
+
+    def __init__(self) -> None:
+        self.document = bytearray()
+        self._first_line = self._last_line = self._indent = self._depth = 0
+        self._indented = self._wants_value = False
+
+    def feed(self, number: int, line: bytes) -> Iterator[Frame]:
+        if len(line) > limits.MAX_LINE_BYTES:
+            yield from self.flush()
+            yield Frame(number, f"the line is longer than {limits.MAX_LINE_BYTES // limits.MIB} MiB", line)
+            return
+        text = line.lstrip()
+        if not text or is_log_line(line):
+            return
+        indent = len(line) - len(text)
+        opens = _OPENING.match(text) is not None
+        if self.document and opens and indent <= self._indent and (self._indented or not self._wants_value):
+            yield from self.flush()
+        if not self.document:
+            if not opens:
+                yield from _parse(number, line)
+                return
+            self._first_line, self._last_line, self._indent, self._depth = number, number, indent, 0
+            self._indented = False
+        self._add(number, line, indent)
+        if self._depth <= 0:
+            yield from self.flush()
+
+    def _add(self, number: int, line: bytes, indent: int) -> None:
+        if len(self.document) <= limits.MAX_DOCUMENT_BYTES:
+            # Lines that were skipped stay as blank ones, so that positions inside the document are right.
+            self.document += b"\n" * min(number - self._last_line, limits.MIB) + line
+        self._last_line = number
+        self._indented |= indent > self._indent
+        self._wants_value = line.rstrip().endswith((b"[", b",", b":"))
+        if b"{" in line or b"}" in line:
+            bare = line if _too_many_values(line) else _STRINGS.sub(b"", line)
+            self._depth += bare.count(b"{") - bare.count(b"}")
+
+    def flush(self) -> Iterator[Frame]:
+        document, self.document = bytes(self.document), bytearray()
+        number = self._first_line
+        if len(document) > limits.MAX_DOCUMENT_BYTES:
+            yield Frame(number, f"the document is larger than {limits.MAX_DOCUMENT_BYTES // limits.MIB} MiB", document)
+        elif (record := plain_object(document.rstrip(b", \t\r"))) is not None:
+            yield Frame(number, record, document)
+        elif document:
+            # A record cut short after `[` or `:` took the next ones for its values. Give each its own chance.
+            start = 0
+            for cut in re.finditer(rb"\n(?=[ \t]{0,%d}\{)|\Z" % min(self._indent, 64), document):
+                yield from _parse(number, document[start : cut.start()])
+                number += document.count(b"\n", start, cut.end())
+                start = cut.end()
+
+
+def _too_many_values(text: bytes) -> bool:
+    return (
+        len(text) > 2 * limits.MAX_VALUES and text.count(b",") + text.count(b"[") + text.count(b"{") > limits.MAX_VALUES
+    )
+
+
+def plain_object(text: bytes) -> dict[str, Any] | None:
+    """The quick way, for text that is exactly one well-formed object."""
+    try:
+        return None if _too_many_values(text) else decode_object(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _parse(number: int, data: bytes) -> Iterator[Frame]:
+    if _too_many_values(data):
+        yield Frame(number, f"more than {limits.MAX_VALUES:,} values in one line or document", data)
+        return
+    # Sensors copy bytes from workloads, so a record must not be lost to one that is not Unicode.
+    text = _SURROGATES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], data.decode(errors="replace"))
+    counted = item = 0
+    salvaged = False
+    for start, end, record in _values(text):
+        newlines = text.count("\n", counted, start)
+        number, counted, item = number + newlines, start, 1 if newlines else item + 1
+        yield Frame(number, record, text[start : min(end, start + limits.EXCERPT_BYTES)].encode(), item, salvaged)
+        salvaged = isinstance(record, str) or (salvaged and text.startswith(("}", "]"), end))
+
+
+def _values(text: str) -> Iterator[tuple[int, int, dict[str, Any] | str]]:
+    """Each object or fault, with its span. After a fault, reading resumes at the next object that is not a member."""
+    end = breaks = 0
+    while (start := _past_spacing(text, end)) < len(text):
+        record, end = _value_at(text, start)
+        if isinstance(record, str):
+            breaks += 1
+            if breaks > limits.MAX_BREAKS:
+                record, end = f"more than {limits.MAX_BREAKS} syntax errors; the rest is not read", len(text)
+        yield start, end, record
+
+
+def _past_spacing(text: str, start: int) -> int:
+    spacing = _SPACING.match(text, start)
+    return spacing.end() if spacing else start
+
+
+def _value_at(text: str, start: int) -> tuple[dict[str, Any] | str, int]:
+    if text[start] != "{":
+        # Objects are not sought in a line of other text: a workload may have written them there.
+        in_json = _OPENING.match(text[:64].encode()) or re.match(r'\s*\[\s*(?:null|true|false|"|\d+\s*,)', text[:64])
+        return "not a JSON object", _next_object(text, start) if in_json else len(text)
+    try:
+        return _decode_at(text, start)
+    except json.JSONDecodeError as error:
+        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+            return "the record is cut short", len(text)
+        # A record that was cut inside a string runs into the next, whose `{"` seems to end that string.
+        reason = f"not valid JSON at character {error.pos - start + 1}: {error.msg.removesuffix(' at').lower()}"
+        return reason, _next_object(text, max(error.pos - 2, start + 1))
+    except RecursionError:
+        return "nested too deeply", _closing_brace(text, start)
+    except ValueError:
+        return "a number has too many digits", _closing_brace(text, start)
+
+
+def _next_object(text: str, start: int) -> int:
+    found = _NEXT_OBJECT.search(text, start)
+    return found.start() if found else len(text)
+
+
+def _closing_brace(text: str, start: int) -> int:
+    depth = 0
+    for token in _BRACES.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if not depth:
+            return token.end()
+    return len(text)

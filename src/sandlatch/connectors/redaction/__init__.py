@@ -1,0 +1,1 @@
+"""Finds secrets, and leaves a keyed digest in the place of each."""

@@ -1,0 +1,134 @@
+"""Finishes drafts into events and rejects that hold no secret."""
+
+import hmac
+import re
+from typing import Any
+
+import re2
+
+from sandlatch.connectors.base import Draft, Unreadable
+from sandlatch.connectors.limits import EXCERPT_BYTES, MAX_DEPTH
+from sandlatch.connectors.redaction import shapes
+from sandlatch.connectors.redaction.finder import hinted
+from sandlatch.connectors.redaction.key import load_key
+from sandlatch.connectors.redaction.scrubber import MARK, MARKER, Scrubber
+from sandlatch.schemas.config.redaction import RedactionConfig
+from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.event import Event, Kind, Tool, encode
+from sandlatch.schemas.reject import REJECT_VERSION, Reject
+from sandlatch.schemas.uids import canonical, uid_of, uid_of_bytes
+
+_KEPT_CHARS = 512
+_CONVERSATION = frozenset({Kind.MODEL_CALL, Kind.TOOL_CALL, Kind.TOOL_RESULT, Kind.AGENT})
+_LABEL = re.compile(r"[\w.:/@+-]{0,128}")
+_ESCAPE = re.compile(r"\\{1,8}(?:u00([2-7][0-9a-fA-F])|/)")
+_QUOTATION = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
+_LAST_WORD = re.compile(r"""(?<![^\s"'])[^\s"']*+\Z""")
+# A broken record may have lost the name of a secret or most of a token, so rejects are redacted on suspicion.
+_SUSPECTS = (
+    re.compile(shapes.START + "(?:" + "|".join(prefix for prefix, _ in shapes.TOKENS.values()) + r")[\w+/-]++"),
+    re.compile(r"(?<![\w+/-])(?=[\w+/-]*?[A-Z])(?=[\w+/-]*?[a-z])(?=[\w+/-]*?\d)[\w+/-]{24,}+"),
+    re.compile(r"""://[^\s/:"']*+:(?!\d++[/\s"'])([^\s/@"']++)"""),
+)
+
+
+def _no_digest(_secret: str) -> str:
+    return "0" * 16
+
+
+def without_secrets(text: str) -> str:
+    """For a message about a record, where no key is at hand."""
+    return _redact_broken(text, Scrubber(_no_digest), Scrubber(_no_digest, _SUSPECTS))
+
+
+def _redact_broken(text: str, first: Scrubber, second: Scrubber) -> str:
+    plain = _ESCAPE.sub(lambda escape: chr(int(escape[1] or "2f", 16)), text[:EXCERPT_BYTES]).replace("\0", " ")
+    return second.text(first.text(plain.encode(errors="replace").decode()))[:_KEPT_CHARS]
+
+
+def _check_depth(extra: dict[str, Any]) -> None:
+    """What is kept must not exhaust the stack of anything that reads it later."""
+    level: list[Any] = [extra]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return
+    raise BadRecordError(f"nested more than {MAX_DEPTH} levels deep")
+
+
+class Redactor:
+    def __init__(self, config: RedactionConfig) -> None:
+        self._key = load_key(config.key_file)
+        self._mode = config.text
+        self._patterns = [re2.compile(pattern) for pattern in config.patterns]
+
+    def digest(self, secret: str) -> str:
+        return hmac.digest(self._key, secret.encode(errors="replace"), "sha256")[:8].hex()
+
+    def event(self, draft: Draft) -> Event:
+        """The redacted event with its uid. One that has a uid already, from an earlier run, keeps it."""
+        event, identity = draft
+        encoded, said = encode(event), canonical(*identity)
+        if event.unmapped.extra and encoded.count(b"{") + encoded.count(b"[") > MAX_DEPTH:
+            _check_depth(event.unmapped.extra)
+        if self._patterns or hinted(encoded + said):
+            event, said = self._scrub(draft)
+        if self._mode != "full":
+            self._conceal_conversation(event)
+        event.metadata.uid = event.metadata.uid or uid_of_bytes(said)
+        return event
+
+    def reject(self, unreadable: Unreadable, name: str) -> Reject:
+        position, reason, excerpt = unreadable
+        record = excerpt[:EXCERPT_BYTES].decode(errors="replace").strip()
+        if not record.endswith(("}", "]")) and '"' in record:
+            record = _LAST_WORD.sub("…", record)  # cut short, perhaps in a secret that no rule can now tell
+        scrubbers = Scrubber(self.digest, self._patterns), Scrubber(self.digest, _SUSPECTS)
+        record, reason = _redact_broken(record, *scrubbers), _redact_broken(reason, *scrubbers)
+        uid = uid_of(name, position, MARKER.sub("", record))
+        if self._mode != "full":  # nothing says which part of a broken record is a prompt
+            record, reason = self._conceal(record) or "", _QUOTATION.sub("…", reason)
+        return Reject(REJECT_VERSION, uid, name.encode(errors="replace").decode(), position, reason, record)
+
+    def _scrub(self, draft: Draft) -> tuple[Event, bytes]:
+        scrubber = Scrubber(self.digest, self._patterns)
+        event: Event = scrubber.value(draft.event)
+        detail, secrets = event.unmapped, list(scrubber.found)
+        if secrets:
+            # Sensors repeat arguments here without the command that gave them away. The fields that detections
+            # read are spared, or `TOKEN=evil.example curl evil.example` would hide its destination.
+            scrubber.seek_echoes(secrets)
+            event.message, detail.extra = scrubber.value(event.message), scrubber.value(detail.extra)
+            detail.secrets = sorted({*detail.secrets, *scrubber.found.values()})
+        keyless = Scrubber(_no_digest, self._patterns)
+        keyless.seek_echoes(secrets)
+        return event, canonical(*keyless.value(draft.identity))
+
+    def _conceal_conversation(self, event: Event) -> None:
+        detail = event.unmapped
+        detail.prompt, detail.response = self._conceal(detail.prompt), self._conceal(detail.response)
+        if tool := detail.tool:
+            texts = map(self._conceal, (tool.arguments, tool.command, tool.result))
+            detail.tool = Tool(tool.name, tool.call_id, tool.ran, *texts)
+        if detail.kind in _CONVERSATION:
+            event.message, event.status_detail, detail.extra = self._conceal_prose(
+                [event.message, event.status_detail, detail.extra]
+            )
+
+    def _conceal_prose(self, value: Any) -> Any:
+        """Errors and attributes may quote the conversation, so only ids and labels are left."""
+        if isinstance(value, dict):
+            return {key: kept for key, item in value.items() if (kept := self._conceal_prose(item)) is not None}
+        if isinstance(value, list | tuple):
+            return [self._conceal_prose(item) for item in value]
+        return self._conceal(value) if isinstance(value, str) and not _LABEL.fullmatch(value) else value
+
+    def _conceal(self, text: str | None) -> str | None:
+        if not text or self._mode == "none":
+            return None
+        return text if MARKER.fullmatch(text) else MARK + self.digest(text)

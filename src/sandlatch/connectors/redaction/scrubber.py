@@ -1,0 +1,103 @@
+"""Replaces the secrets in a text, or anywhere in a nested value."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from sandlatch.connectors.redaction import finder, shapes
+from sandlatch.schemas.objects import DnsQuery, Endpoint, File, Process, Variable
+
+MARK = "REDACTED_"
+MARKER = re.compile(rf"{MARK}[0-9a-f]{{16}}")
+MAX_REMEMBERED = 64
+"""Any number of secrets are replaced, but an event lists the digests of only this many."""
+
+_SHORTEST_ECHO = 6
+_LINE_BREAKS = re.compile(shapes.LINE_BREAK)
+# Detections go by these, and a file called `token=x` holds no secret in its name.
+_NAMES: dict[type, tuple[str, ...]] = {
+    File: ("name", "path"),
+    Process: ("name", "path", "working_directory"),
+    Endpoint: ("name", "hostname"),
+    DnsQuery: ("hostname",),
+}
+
+
+class Scrubber:
+    """One pass over one record. Nothing is changed in place, since mappers share objects between events."""
+
+    def __init__(self, digest: Callable[[str], str], patterns: Sequence[Any] = ()) -> None:
+        self._digest = digest
+        self._patterns = patterns
+        self._echoes: Sequence[str] = ()
+        self.found: dict[str, str] = {}
+        """The digest of each secret that was replaced."""
+
+    def seek_echoes(self, secrets: Sequence[str]) -> None:
+        """From now on, also replace these wherever they are, even with nothing around them to give them away."""
+        self._echoes = [secret for secret in secrets if len(secret) >= _SHORTEST_ECHO]
+
+    def text(self, text: str, name: str | None = None, *, shapes_only: bool = False) -> str:
+        spans = finder.find(text, shapes_only=shapes_only)
+        if name:
+            spans += finder.find_by_name(name, text)
+        for pattern in self._patterns:
+            spans += [match.span(min(pattern.groups, 1)) for match in pattern.finditer(text)]
+        for secret in self._echoes:
+            if secret in text:
+                spans += [match.span() for match in re.finditer(re.escape(secret), text)]
+        return self._replace(text, spans) if spans else text
+
+    def value(self, value: Any, name: str | None = None) -> Any:
+        """`name` is the key or flag that the value stands under."""
+        if isinstance(value, str):
+            return self.text(value, name)
+        if isinstance(value, Variable):
+            return Variable(self.text(value.name), self.text(value.value, value.name))
+        if isinstance(value, msgspec.Struct):
+            return self._struct(value)
+        if isinstance(value, dict):
+            return self._mapping(value, name)
+        if isinstance(value, list | tuple):
+            flags = [item if isinstance(item, str) and item.startswith("-") else name for item in value]
+            return [self.value(item, flag) for item, flag in zip(value, [name, *flags], strict=False)]
+        if isinstance(value, bytes | bytearray | memoryview | msgspec.Raw):
+            text = bytes(value).decode("latin-1")
+            return value if (clean := self.text(text)) is text else clean.encode("latin-1")
+        return value
+
+    def _struct(self, struct: msgspec.Struct) -> msgspec.Struct:
+        names = _NAMES.get(type(struct), ())
+        changes = {
+            field: self.text(value, shapes_only=True) if field in names else self.value(value)
+            for field, value in zip(struct.__struct_fields__, msgspec.structs.astuple(struct), strict=True)
+            if value and not isinstance(value, int)
+        }
+        return msgspec.structs.replace(struct, **changes)
+
+    def _mapping(self, mapping: dict[Any, Any], name: str | None) -> dict[Any, Any]:
+        # Kubernetes and OTLP put the name beside the value, as in {"key": "token", "value": {"stringValue": "..."}}.
+        label = mapping.get("name") or mapping.get("key") or name
+        inherited = {"value": label if isinstance(label, str) else None, "stringValue": name}
+        return {self.value(key): self.value(item, inherited.get(key, str(key))) for key, item in mapping.items()}
+
+    def _replace(self, text: str, spans: list[finder.Span]) -> str:
+        pieces, done = [], 0
+        marked = MARK in text
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= end or (marked and MARKER.search(text, start, end)):
+                continue
+            digest = self._remember(text[start:end])
+            if start >= done:
+                pieces += [text[done:start], MARK + digest]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]]) if pieces else text
+
+    def _remember(self, secret: str) -> str:
+        # A private key is the same secret however its lines are broken or escaped.
+        digest = self.found.get(secret) or self._digest(_LINE_BREAKS.sub("", secret))
+        if len(self.found) < MAX_REMEMBERED:
+            self.found[secret] = digest
+        return digest

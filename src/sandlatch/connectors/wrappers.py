@@ -1,0 +1,86 @@
+"""Takes off what log collectors put round a sensor's lines, and tells its own logging from its records."""
+
+import codecs
+import re
+
+import msgspec
+
+from sandlatch.connectors import limits
+
+DOCKER_START = b'{"log":'
+
+_TIME = rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
+_SYSLOG_TIME = rb"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d"
+# Only known prefixes are taken off. JSON later in any other line may be part of a workload's command.
+_PREFIX = re.compile(
+    rb"(?:\[[\w.-]+/[\w./-]+\] |[\w.-]+ +\| )?"  # kubectl logs --prefix; docker compose logs
+    rb"(?:(?:%b|%b) [\w.-]+ [\w.-]+\[\d+\]: "  # journalctl, syslog
+    rb"|%b (?:(?P<stream>stdout|stderr) (?P<tag>[PF])(?: |\Z))?"  # --timestamps; a CRI log file
+    rb"|[a-z0-9.]+-[a-z0-9.-]+ [a-z0-9-]+ (?=\{\"))?" % (_TIME, _SYSLOG_TIME, _TIME)  # stern
+)
+_LOG_LINE = re.compile(
+    rb"""(?:(?:time|ts)=(?:"[^"]{0,64}"|\S{1,64}) )?level=\w"""  # logrus and slog: Tetragon, Cilium, Hubble
+    rb"|[A-Z][a-z]{2} %b \d{4}: "
+    % _SYSLOG_TIME  # Falco
+    + rb"|%b: (?:\[libs\]|Falco|Load|Start|Open|Enabled|System info|The chosen| )" % _TIME  # Falco, with ISO times
+    + rb"|[IWEF]\d{4} \d\d:\d\d:\d\d\.\d"  # klog
+    rb"|\d{4}/\d\d/\d\d \d\d:\d\d:\d\d "  # Go's log
+    rb"|\[\d{4}-\d\d-\d\d [\d:.]+\]\[\d+\]\["  # Envoy
+    rb"|(?:(?:%b|\d\d:\d\d:\d\d)[\s-]{1,3})?\[?(?:DEBUG|INFO|WARN|WARNING|ERROR|debug|info|warn|error)\]?[:\s]"
+    % _TIME
+    + rb'|Defaulted container "|Events detected: |Rule counts by severity:|Triggered rules by rule name:|==> .* <=='
+)
+
+
+class _DockerLine(msgspec.Struct):
+    log: str
+    stream: str = "stdout"
+
+
+_decode_docker = msgspec.json.Decoder(_DockerLine).decode
+
+
+def is_log_line(line: bytes) -> bool:
+    return _LOG_LINE.match(line) is not None
+
+
+def is_log_record(record: dict[str, object]) -> bool:
+    """A line of the same logging, set to JSON."""
+    return isinstance(record.get("level"), str) and isinstance(record.get("msg"), str)
+
+
+class Unwrapper:
+    """Container runtimes cut long lines into pieces of 16 KiB, which this joins for each of the two output streams."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[bool, tuple[int, bytearray]] = {}
+
+    def unwrap(self, number: int, line: bytes) -> tuple[int, bytes] | None:
+        """The sensor's own line and the number on which it began, or None until its last piece comes."""
+        line = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r")
+        if line.startswith(DOCKER_START):
+            try:
+                docker = _decode_docker(line.decode(errors="replace"))
+            except (ValueError, RecursionError):
+                return number, line
+            return self._join(number, docker.log.encode(), docker.stream == "stderr", docker.log.endswith("\n"))
+        prefix = _PREFIX.match(line)
+        if prefix is None or not prefix.end():
+            return number, line
+        if prefix["stream"]:
+            return self._join(number, line[prefix.end() :], prefix["stream"] == b"stderr", prefix["tag"] == b"F")
+        return number, line[prefix.end() :]
+
+    def flush(self) -> list[tuple[int, bytes]]:
+        """The lines whose last piece never came."""
+        pieces, self._pieces = self._pieces, {}
+        return [(number, bytes(line)) for number, line in pieces.values()]
+
+    def _join(self, number: int, piece: bytes, is_stderr: bool, is_last: bool) -> tuple[int, bytes] | None:
+        first, line = self._pieces.setdefault(is_stderr, (number, bytearray()))
+        if len(line) <= limits.MAX_LINE_BYTES:
+            line += piece
+        if not is_last:
+            return None
+        del self._pieces[is_stderr]
+        return first, bytes(line).removesuffix(b"\n")

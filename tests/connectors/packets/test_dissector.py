@@ -130,3 +130,8 @@ def test_a_flood_evicts_only_its_own_connections_and_says_so(name, monkeypatch):
     assert p.CLIENT not in evicted
     assert [e.traffic.packets for e in found if e.traffic and e.src_endpoint.ip == p.CLIENT] == [len(neighbour)]
     assert len([assert_valid(event) for event in found if event.unmapped.kind == "loss"]) == 1
+
+
+def test_a_forged_syn_ack_does_not_make_the_opener_look_like_the_responder():
+    talk = Talk().packet(0, flags=SYN | ACK, seq=1000).open().send(GET)
+    assert [event.src_endpoint.ip for event in p.events(talk.frames) if event.unmapped.sent] == [p.CLIENT]

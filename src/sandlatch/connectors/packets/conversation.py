@@ -29,6 +29,7 @@ MAX_NESTED_TUNNELS = 4
 Message = Request | Response | DnsMessage
 
 _MAX_BANNER_BYTES = 255
+_ASKED_BYTES = 768
 _MDNS_GROUPS = (bytes([224, 0, 0, 251]), bytes.fromhex("ff02" + "00" * 13 + "fb"))
 _UPGRADES = {"websocket": "websocket", "h2c": "http", "spdy/3.1": "spdy"}
 
@@ -50,7 +51,7 @@ class Conversation:
 
     @property
     def held(self) -> int:
-        held = 0
+        held = len(self._http[OPENER].unanswered) * _ASKED_BYTES if self._http else 0
         for stream in self._http or self._dns:
             held += len(stream.buffer)
         for hello in self._hellos:

@@ -91,8 +91,8 @@ class Flow:
 
     def is_replaced_by(self, syn: Packet) -> bool:
         """Whether a SYN starts a new connection on the same ports, rather than repeating or crossing this one's."""
-        stream = self._streams[self._side(syn)]
-        if stream is None:
+        stream = self._streams[OPENER]
+        if stream is None or self._side(syn) == RESPONDER:
             return self._flags[OPENER] != SYN
         return stream.first_seq != (syn.seq + 1) & 0xFFFFFFFF
 

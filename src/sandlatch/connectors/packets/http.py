@@ -75,7 +75,7 @@ class HttpStream:
     def __init__(self, unanswered: deque[Asked]) -> None:
         self.buffer = bytearray()
         self.paused = False
-        self._unanswered = unanswered
+        self.unanswered = unanswered
         self._state = _State.HEAD
         self._body_bytes = 0
         self._searched = 0
@@ -158,16 +158,16 @@ class HttpStream:
         url = _url(method, _text(line[2] or line[5]).strip(), fields.get("host", ""))
         upgrade = fields["upgrade"][:32].lower() if "upgrade" in fields else None
         asked = Asked(method, url.hostname, (url.path or "")[:_REMEMBERED_CHARACTERS], upgrade)
-        self._unanswered.append(asked)
+        self.unanswered.append(asked)
         self.paused = asked.wants_tunnel
         if method != "CONNECT":
             self._expect_body(fields)
         return Request(method, url, line[3].decode() if line[3] else None, headers, fields)
 
     def _read_response(self, code: int, head: bytes) -> Response:
-        asked = self._unanswered[0] if self._unanswered else None
+        asked = self.unanswered[0] if self.unanswered else None
         if asked and (code >= 200 or code == 101):
-            self._unanswered.popleft()
+            self.unanswered.popleft()
         response = Response(code, asked, *_read_headers(head))
         self.paused = response.opens_tunnel
         has_body = not (self.paused or code < 200 or code in (204, 304) or (asked and asked.method == "HEAD"))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 MAX_EARLY_BYTES = 1 << 20
 MAX_EARLY_SEGMENTS = 1024
+_SEGMENT_OVERHEAD_BYTES = 160
 
 Piece = bytes | int
 """Bytes of the stream, or the number of bytes that are missing from it."""
@@ -40,7 +41,7 @@ class Stream:
         pieces = self._release(self._next)
         while self.held > MAX_EARLY_BYTES or len(self._early) > MAX_EARLY_SEGMENTS:
             if self._acknowledged:
-                self.held -= len(self._early.pop()[2])
+                self.held -= len(self._early.pop()[2]) + _SEGMENT_OVERHEAD_BYTES
             else:  # the capture has only this direction, so no acknowledgement will come
                 pieces += self._release(self._early[0][0])
         return new, pieces
@@ -65,7 +66,7 @@ class Stream:
             if at < stop:
                 part = data[at - start : stop - start]
                 early.insert(index, (at, stop, part))
-                self.held += len(part)
+                self.held += len(part) + _SEGMENT_OVERHEAD_BYTES
                 new += stop - at
             at = early[index][1]
             index += 1
@@ -78,7 +79,7 @@ class Stream:
             if start > max(self._next, skip_to):
                 break
             pieces += filter(None, (start - self._next, data, end - start - len(data)))
-            self.held -= len(data)
+            self.held -= len(data) + _SEGMENT_OVERHEAD_BYTES
             self._next = end
             count += 1
         del self._early[:count]

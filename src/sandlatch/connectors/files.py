@@ -24,6 +24,7 @@ STDIN = "-"
 _JUNK_BEFORE_SKIPPING = 10_000
 _FAULTS_SHOWN = 5
 _LINES_SAMPLED = 16
+_SIGNATURE_BYTES = 16
 _DOCUMENT_SUFFIXES = frozenset({".md", ".rst", ".adoc", ".html"})
 _FORMATS = "Tetragon, Hubble, Falco, SecCheck, pcap, OTLP, LiteLLM, Envoy AI Gateway, Inspect, OCSF and bindings"
 
@@ -92,7 +93,7 @@ def _reported(chunks: Iterator[bytes], progress: Callable[[int], object] | None)
 
 
 def _checked(outputs: Iterator[Output], name: str) -> Iterator[Output]:
-    """A pipe cannot be looked into beforehand. An empty one is no fault: a filter before it may have matched nothing."""
+    """A pipe cannot be looked into beforehand. An empty one is no fault: a filter may have matched nothing."""
     kinds = set()
     for output in outputs:
         kinds.add(type(output))
@@ -168,7 +169,9 @@ def _cuts(stream: BinaryIO, size: int, part_bytes: int) -> list[int]:
         record = plain_object(line) if line.startswith(b"{") else None
         return record is not None and any(mapper.recognises(record) for mapper in mappers)
 
-    if sum(next_line_is_plain() for _ in range(_LINES_SAMPLED)) <= _LINES_SAMPLED // 2:
+    # A capture or a stored gzip block can hold plain lines after its header.
+    starts_as_text = stream.read(_SIGNATURE_BYTES).decode("latin-1").isprintable()
+    if not starts_as_text or sum(next_line_is_plain() for _ in range(_LINES_SAMPLED)) <= _LINES_SAMPLED // 2:
         return []
     cuts = set()
     for offset in range(part_bytes, size, part_bytes):

@@ -15,7 +15,7 @@ from sandlatch.connectors import limits
 from sandlatch.connectors.wrappers import is_log_line
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_STRINGS = re.compile(_STRING.encode())
+_STRINGS = re.compile(_STRING)
 _BRACES = re.compile(_STRING + r"|[{}]")
 _SPACING = re.compile(r"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[))*+")
 _OPENING = re.compile(rb"[\s\x00\x1e]*+(?:[\[,]\s*+)?\{")
@@ -75,8 +75,8 @@ class Framer:
         self._indented |= indent > self._indent
         self._wants_value = line.rstrip().endswith((b"[", b",", b":"))
         if b"{" in line or b"}" in line:
-            bare = line if _too_many_values(line) else _STRINGS.sub(b"", line)
-            self._depth += bare.count(b"{") - bare.count(b"}")
+            bare = "" if _too_many_values(line) else _STRINGS.sub("", line.decode("latin-1"))
+            self._depth += bare.count("{") - bare.count("}")
 
     def flush(self) -> Iterator[Frame]:
         document, self.document = bytes(self.document), bytearray()
@@ -95,9 +95,10 @@ class Framer:
 
 
 def _too_many_values(text: bytes) -> bool:
-    return (
-        len(text) > 2 * limits.MAX_VALUES and text.count(b",") + text.count(b"[") + text.count(b"{") > limits.MAX_VALUES
-    )
+    if len(text) <= 2 * limits.MAX_VALUES:
+        return False
+    values, string_marks = sum(map(text.count, (b",", b"[", b"{"))), sum(map(text.count, (b'"', b"\\")))
+    return max(values, string_marks // 4) > limits.MAX_VALUES
 
 
 def plain_object(text: bytes) -> dict[str, Any] | None:

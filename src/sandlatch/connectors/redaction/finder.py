@@ -43,7 +43,7 @@ _QUOTED = re.compile(r"""(\\{0,7}["'])((?:[^"'\\\n]++|(?!\1)[^\n]){0,512}+)(\1)?
 _AFTER_SCHEME = re.compile(rf"{_SCHEME}(?: ++|%20)")
 _COOKIE = re.compile(r"""[\w.%-]{1,128}+=(?:\\?")?([^\s"'`$;&|<>()\\]*+)(?:\\?"(?=;))?(?:; ?)?""")
 _REFERENCE = re.compile(
-    r"\$[A-Za-z_({]|\{\{|\{\w+\}\Z|<[\w -]+>\Z|%\w+%\Z|%s\Z|[~.]{0,2}/|@[~./]|[a-z]{2,12}://|--?[a-z-]+\Z|\*+\Z"
+    r"\$[A-Za-z_({]|\{\{|\{[\w.]+\}\Z|<[\w -]+>\Z|%\w+%\Z|%s\Z|[~.]{0,2}/|@[~./]|[a-z]{2,12}://|--?[a-z-]+\Z|\*+\Z"
     r"|(?:self|os|args|config|settings|process|request)\.[A-Za-z_.]+\Z"
 )
 _ORDINARY = re.compile(
@@ -70,6 +70,11 @@ def _could_be_secret(value: str) -> bool:
 def _could_run(value: str) -> bool:
     """Quotes prove nothing: in `echo 'token='; rm x; echo ''` the text between them is not quoted."""
     return bool(_SUBSTITUTION.search(value) or (_OPERATOR.search(value) and _OPERAND.search(value)))
+
+
+def _is_code(text: str, end: int) -> bool:
+    """Whether the word that ends here is called or subscripted, as in `token = env["X"]`."""
+    return text.startswith("(", end) or text.startswith(("['", '["', "[\\"), end - 1)
 
 
 def _past_scheme(text: str, start: int) -> int:
@@ -105,7 +110,7 @@ def _values(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
         start, end = _value_at(text, match.end())
         value = text[start:end]
         position = max(end, match.end())
-        if not _could_be_secret(value) or text.startswith("(", end):
+        if not _could_be_secret(value) or _is_code(text, end):
             continue
         in_prose = match.lastgroup == "prose" and text[start - 1] not in "\"'" and not _PASSWORD_NAME.search(match[0])
         if not (in_prose and _PLAIN_WORDS.fullmatch(value)):
@@ -143,13 +148,14 @@ _SHAPES = (
 _CONTEXTS = (
     # NAME=value, name: value, "name": "value", and {"name": "NAME", "value": "value"}
     _Rule(
-        rf"""(?:{_NAME}|(?:^|[^A-Za-z]){_SHORT_NAME})\\*["']?\]?(?:(?: |\\*t|\t)*[=:]|, ?\\*["'][vV]alue)""",
+        rf"""(?:{_NAME}|(?:^|[^A-Za-z]){_SHORT_NAME})\\*["']?\]?(?:(?: |\\*t|\t)*[=:]|, ?\\*["'][vV]alue)"""
+        rf'|"(?:name|key)":"[\w.-]*{_NAME}"',
         rf"(?:{_NAME}{_NOT_A_NAME}|(?<![\w/-]){_SHORT_NAME}(?=[=\\\"']))"
         rf"(?:=(?![=~])|{_QUOTE}{_THEN_VALUE}|{_QUOTE}?\]?(?P<prose>[ \t]{{1,32}}:?=[ \t]*+(?!=)|:[ \t]*+(?![:=])))",
     ),
     _Rule(
         rf"-[\w-]*(?:{_NAME}|pass){_GAP_HINT}",
-        rf"(?<![\w-])--?(?!no-|ask-)(?:[\w-]{{0,40}}?{_NAME}|pass){_GAP}",
+        rf"(?<![\w-])--?(?!no-|ask-)(?:[\w-]{{0,40}}?{_NAME}|pass){_GAP}(?!{_QUOTE}?(?:pass|env|file|fd):)",
     ),
     _Rule(rf"""(?:^|["?&]){_PARAMETER}=""", rf"(?:\A|[?&]){_PARAMETER}="),
     _Rule(
@@ -163,7 +169,7 @@ _CONTEXTS = (
     ),
     _Rule(r"https?://[\w-]{20,}@", r"https?://([\w-]{20,}+)@", _groups),
     _Rule(
-        rf"(?:-[A-Za-z]*[uU]|-user|--auth)(?:=|{_GAP_HINT})?[^\s:]*:",
+        rf"""(?:(?:[\s"']|\\[nt])-[A-Za-z]{{0,6}}[uU]|--(?:proxy-)?user|--auth)(?:=|{_GAP_HINT} *)?[^\s:]*:""",
         rf"(?:(?:curl|wget|https?){_ARGUMENTS}|[\"'])(?:-[A-Za-z]{{0,6}}[uU]|--(?:proxy-)?user|--auth)(?:=|{_GAP})?"
         rf"{_QUOTE}?[\w.@$%+{{}}-]{{0,128}}+:(?!\d{{1,5}}\b)",
     ),

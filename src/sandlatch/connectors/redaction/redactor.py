@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import re2
+from msgspec.structs import replace
 
 from sandlatch.connectors.base import Draft, Unreadable
 from sandlatch.connectors.limits import EXCERPT_BYTES, MAX_DEPTH
@@ -85,15 +86,16 @@ class Redactor:
 
     def reject(self, unreadable: Unreadable, name: str) -> Reject:
         position, reason, excerpt = unreadable
+        name = name.encode(errors="replace").decode()  # a file's name need not be UTF-8
         record = excerpt[:EXCERPT_BYTES].decode(errors="replace").strip()
         if not record.endswith(("}", "]")) and '"' in record:
             record = _LAST_WORD.sub("…", record)  # cut short, perhaps in a secret that no rule can now tell
         scrubbers = Scrubber(self.digest, self._patterns), Scrubber(self.digest, _SUSPECTS)
-        record, reason = _redact_broken(record, *scrubbers), _redact_broken(reason, *scrubbers)
-        uid = uid_of(name, position, MARKER.sub("", record))
+        record, reason, position = (_redact_broken(text, *scrubbers) for text in (record, reason, position))
+        uid = uid_of(name, MARKER.sub("", position), MARKER.sub("", record))
         if self._mode != "full":  # nothing says which part of a broken record is a prompt
             record, reason = self._conceal(record) or "", _QUOTATION.sub("…", reason)
-        return Reject(REJECT_VERSION, uid, name.encode(errors="replace").decode(), position, reason, record)
+        return Reject(REJECT_VERSION, uid, name, position, reason, record)
 
     def _scrub(self, draft: Draft) -> tuple[Event, bytes]:
         scrubber = Scrubber(self.digest, self._patterns)
@@ -104,6 +106,8 @@ class Redactor:
             # read are spared, or `TOKEN=evil.example curl evil.example` would hide its destination.
             scrubber.seek_echoes(secrets)
             event.message, detail.extra = scrubber.value(event.message), scrubber.value(detail.extra)
+            if detail.tool and detail.tool.command:
+                detail.tool = replace(detail.tool, arguments=scrubber.value(detail.tool.arguments))
             detail.secrets = sorted({*detail.secrets, *scrubber.found.values()})
         keyless = Scrubber(_no_digest, self._patterns)
         keyless.seek_echoes(secrets)

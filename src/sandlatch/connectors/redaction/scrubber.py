@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from sandlatch.connectors.redaction import finder, shapes
+from sandlatch.schemas.event import encode
 from sandlatch.schemas.objects import DnsQuery, Endpoint, File, Process, Variable
 
 MARK = "REDACTED_"
@@ -54,6 +55,8 @@ class Scrubber:
         """`name` is the key or flag that the value stands under."""
         if isinstance(value, str):
             return self.text(value, name)
+        if isinstance(value, msgspec.Struct | dict) and not name and self._is_clear(value):
+            return value
         if isinstance(value, Variable):
             return Variable(self.text(value.name), self.text(value.value, value.name))
         if isinstance(value, msgspec.Struct):
@@ -67,6 +70,10 @@ class Scrubber:
             text = bytes(value).decode("latin-1")
             return value if (clean := self.text(text)) is text else clean.encode("latin-1")
         return value
+
+    def _is_clear(self, value: object) -> bool:
+        """Encoding a branch and testing the hints on it is many times quicker than walking it."""
+        return not (self._patterns or self._echoes or finder.hinted(encode(value)))
 
     def _struct(self, struct: msgspec.Struct) -> msgspec.Struct:
         names = _NAMES.get(type(struct), ())

@@ -50,6 +50,7 @@ SECRETS = [
     "curl -H 'Cookie: a=«abc123»; b=«def456»' x",
     "curl -b 'sid=«abc123»' x",
     "GET /x?access_token=«abc123»&page=2&sig=«a%2Fb»",
+    "é😀 auth=https://x/?token=«abc123»",
     "key=«abc123»&q=1",
     "psql postgres://bob:«p@ss»@db:5432/x",
     "redis://:«swordfish»@cache",
@@ -140,7 +141,9 @@ def test_no_arrangement_hides_a_command_or_escapes_the_hints(text):
 
 
 @pytest.mark.timeout(60)
-@pytest.mark.parametrize("piece", [*PIECES, "token='", "eyJaaaaaaaaa-", "-", "curl ", "a", "BEGIN PRIVATE KEY-----"])
+@pytest.mark.parametrize(
+    "piece", [*PIECES, "token='", "token=/", "eyJaaaaaaaaa-", "-", "curl ", "a", "BEGIN PRIVATE KEY-----"]
+)
 def test_repetition_cannot_make_the_search_hang(piece):
     every_hint = re.sub("[«»]", "", "\n".join(SECRETS))
     assert GITHUB_TOKEN not in scrub(piece * (100_000 // len(piece)) + "\n" + every_hint)

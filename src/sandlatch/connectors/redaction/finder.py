@@ -37,7 +37,9 @@ _THEN_VALUE = rf""", ?{_QUOTE}[vV]alue{_QUOTE}: ?(?:\{{{_QUOTE}stringValue{_QUOT
 _SCHEME = r"(?i:bearer|basic|token|negotiate|ntlm|api-?key|bot)"
 _SPACE = r"(?:[ \t]|\\\n)++"
 _ARGUMENTS = rf"(?:{_SPACE}(?![;|&])\S++(?<!;)){{0,48}}?{_SPACE}"
+_ASSIGNMENT = rf"""(?:{_NAME}|(?:^|[^A-Za-z]){_SHORT_NAME})\\*["']?\]?(?:(?: |\\*t|\t)*[=:]|, ?\\*["'][vV]alue)"""
 
+_ASSIGNMENT_HINT = re2.compile(_ASSIGNMENT.encode())
 _WORD = re.compile(r"""(?:[^\s"'`$;&|<>(){}\\,]++|\$(?![({])|,(?![\s"'\\]|\w{1,40}=))++""")
 _QUOTED = re.compile(r"""(\\{0,7}["'])((?:[^"'\\\n]++|(?!\1)[^\n]){0,512}+)(\1)?""")
 _AFTER_SCHEME = re.compile(rf"{_SCHEME}(?: ++|%20)")
@@ -59,6 +61,8 @@ _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[_.-][A-Za-z][a-z]*+)*+")
 _SECRET_NAME = re.compile(rf"(?:{_NAME}{_NOT_A_NAME}|\A{_SHORT_NAME})\Z")
 _PASSWORD_NAME = re.compile(rf"(?i){_PASSWORD}")
 _LONGEST_NAME = 40
+_LONGEST_RESCAN = 512
+"""A value that is no secret may hold one, as in `auth=https://x/?token=...`. Searching long ones would be quadratic."""
 
 
 def _could_be_secret(value: str) -> bool:
@@ -104,17 +108,30 @@ def _passwords(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
 
 
 def _values(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
-    """The value after each match. Where the group `prose` matched, an ordinary word is not a secret."""
-    position = 0
-    while match := pattern.search(text, position):
+    return _values_after(pattern.finditer(text), text)
+
+
+def _assigned_values(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
+    """Names start with any letter, which makes `re` slow to find them, so RE2 says where to try."""
+    one_byte_each = text.encode("ascii", errors="replace")
+    starts = (hint.start() + skip for hint in _ASSIGNMENT_HINT.finditer(one_byte_each) for skip in (0, 1))
+    return _values_after(filter(None, (pattern.match(text, start) for start in starts)), text)
+
+
+def _values_after(matches: Iterator[re.Match[str]], text: str) -> Iterator[Span]:
+    """Where a match's group `prose` took part, an ordinary word is not a secret."""
+    done = 0
+    for match in matches:
+        if match.start() < done:
+            continue
         start, end = _value_at(text, match.end())
         value = text[start:end]
-        position = max(end, match.end())
-        if not _could_be_secret(value) or _is_code(text, end):
-            continue
         in_prose = match.lastgroup == "prose" and text[start - 1] not in "\"'" and not _PASSWORD_NAME.search(match[0])
-        if not (in_prose and _PLAIN_WORDS.fullmatch(value)):
+        if _could_be_secret(value) and not _is_code(text, end) and not (in_prose and _PLAIN_WORDS.fullmatch(value)):
             yield start, end
+            done = end
+        elif end - start > _LONGEST_RESCAN:
+            done = end
 
 
 def _cookies(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
@@ -148,10 +165,10 @@ _SHAPES = (
 _CONTEXTS = (
     # NAME=value, name: value, "name": "value", and {"name": "NAME", "value": "value"}
     _Rule(
-        rf"""(?:{_NAME}|(?:^|[^A-Za-z]){_SHORT_NAME})\\*["']?\]?(?:(?: |\\*t|\t)*[=:]|, ?\\*["'][vV]alue)"""
-        rf'|"(?:name|key)":"[\w.-]*{_NAME}"',
+        rf'{_ASSIGNMENT}|"(?:name|key)":"[\w.-]*{_NAME}"',
         rf"(?:{_NAME}{_NOT_A_NAME}|(?<![\w/-]){_SHORT_NAME}(?=[=\\\"']))"
         rf"(?:=(?![=~])|{_QUOTE}{_THEN_VALUE}|{_QUOTE}?\]?(?P<prose>[ \t]{{1,32}}:?=[ \t]*+(?!=)|:[ \t]*+(?![:=])))",
+        _assigned_values,
     ),
     _Rule(
         rf"-[\w-]*(?:{_NAME}|pass){_GAP_HINT}",

@@ -146,10 +146,9 @@ def _is_reply(flow: Flow, l7: Layer7, protocol: int | None, packet: Transport) -
         return packet.flags.ack
     if protocol in _ECHO_REPLIES:
         return packet.type == _ECHO_REPLIES[protocol]
-    from_server = 0 < (packet.source_port or 0) < _PRIVILEGED_PORTS
-    return (
-        from_server and (packet.destination_port or 0) >= _FIRST_EPHEMERAL_PORT and flow.traffic_direction != "EGRESS"
-    )
+    if flow.source and flow.source.pod_name and flow.verdict == "DROPPED":
+        return False  # a pod must not disown a denied packet by its choice of port
+    return 0 < (packet.source_port or 0) < _PRIVILEGED_PORTS and (packet.destination_port or 0) >= _FIRST_EPHEMERAL_PORT
 
 
 def _new_event(time_ns: int, node: str | None, l7: Layer7, opener: Endpoint | None, peer: Endpoint | None) -> Event:

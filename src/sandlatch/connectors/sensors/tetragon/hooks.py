@@ -23,6 +23,9 @@ _DENIALS = frozenset({"KPROBE_ACTION_SIGKILL", "KPROBE_ACTION_OVERRIDE", "KPROBE
 _DENIED = 2
 _PAYLOADS = ("bytes_arg", "truncated_bytes_arg")
 _SYSCALLS = dict(zip(("x64", "arm64"), linux.syscall_numbers(linux.NOTABLE_SYSCALLS), strict=True))
+_AT_CWD = (None, linux.AT_FDCWD, linux.AT_FDCWD + 2**32, linux.AT_FDCWD + 2**64)
+_TRANSFERS = frozenset({"read", "pread64", "write", "pwrite64", "vfs_read", "vfs_write"})
+"""Calls whose text argument is data, not a path."""
 _MAY_READ, _MAY_WRITE = 4, 2 | 8
 _READING_MODULE, _UNLOAD = 2, 2
 _MAX_HEADER_BYTES = 80
@@ -41,17 +44,16 @@ class Call:
 
     def paths(self) -> list[str]:
         """Paths that the kernel resolved, and pathnames as typed, each against the folder that precedes it."""
-        paths, folder = [], self.cwd
-        for arg in self.args:
-            if (file := arg.file_arg or arg.path_arg) and file.path and not _NOT_A_FILE.match(file.path):
-                paths.append(linux.resolve(file.path, "/"))  # older releases leave out the first slash
-            elif arg.string_arg:
-                at_file = self.name.endswith(("at", "at2")) and folder == "" and paths
-                paths.append(linux.resolve(arg.string_arg, paths.pop() if at_file else folder))
-            if arg.file_arg:
-                folder = ""
-            elif arg.number is not None:
-                folder = self.cwd if arg.number & 0xFFFFFFFF == linux.AT_FDCWD & 0xFFFFFFFF else None
+        paths: list[str] = []
+        for before, arg in zip([Argument(), *self.args], self.args, strict=False):
+            if path := _resolved(arg):
+                paths.append(path)
+            elif arg.string_arg and self.name not in _TRANSFERS:
+                if before.file_arg and _resolved(before):
+                    folder: str | None = paths.pop()
+                else:
+                    folder = self.cwd if before.number in _AT_CWD else None
+                paths.append(linux.resolve(arg.string_arg, folder))
         return paths
 
     def file(self, activity: int, access: str | None) -> Event | None:
@@ -80,6 +82,13 @@ class Call:
     def network(self, kind: Kind, source: Endpoint | None, destination: Endpoint | None) -> Event:
         protocol = "unix" if destination and destination.name else _protocol(self.socket(), self.name)
         return self.seen.network(self.name, kind, source, destination, protocol)
+
+
+def _resolved(arg: Argument) -> str | None:
+    file = arg.file_arg or arg.path_arg
+    if not (file and file.path) or _NOT_A_FILE.match(file.path):
+        return None
+    return linux.resolve(file.path, "/")  # older releases leave out the first slash
 
 
 def _endpoint(address: str | None, port: int | None) -> Endpoint | None:
@@ -219,7 +228,9 @@ def _map_send(call: Call) -> Event:
     local, remote = call.ends()
     event = call.network(Kind.SEND, local, call.address() or remote)
     if call.name.startswith("security_") or call.returned.number is None:  # a security hook returns a verdict
-        sizes = call.numbers if "_" in call.name else [int(arg.size_arg) for arg in call.args if arg.size_arg]
+        sizes = [int(arg.size_arg) for arg in call.args if arg.size_arg]
+        if call.name.endswith("_sendmsg"):  # unlike a system call, it has no descriptor or flags to mistake for one
+            sizes = call.numbers
         event.unmapped.sent = count_of(sizes[0] if sizes else 0) or 0
     else:
         event.unmapped.sent = count_of(call.returned.number) or None

@@ -87,7 +87,7 @@ def _witness(record: Export, subject: Subject, time: str | None) -> Witness:
     process = _process(subject)
     if process is not None and subject.uid is not None:
         process.user = user_of(subject.uid)
-    return Witness(PRODUCT, _time_ns(time), ids.__copy__(), device, process)
+    return Witness(PRODUCT, _time_ns(time), msgspec.structs.replace(ids), device, process)
 
 
 def _process(source: Parent) -> Process | None:

@@ -1,0 +1,51 @@
+# For /etc/falco/config.d/, or under `falco:` in the Helm chart's values. Falco 0.40 or later.
+json_output: true
+json_include_tags_property: true
+
+# Falco ignores HTTP errors, so a file is the output that loses nothing. Falco does not rotate it: use logrotate.
+file_output:
+  enabled: true
+  keep_alive: false
+  filename: /var/log/falco/alerts.jsonl
+
+# An alert holds only the fields that its rule names. These say what was done, and join it to other sensors' events.
+append_output:
+  - match:
+      source: syscall
+    extra_fields:
+      - evt.type
+      - evt.rawres
+      - evt.is_open_read
+      - evt.is_open_write
+      - fd.name
+      - fd.num
+      - fd.l4proto
+      - fd.rport
+      - fs.path.name
+      - fs.path.source
+      - fs.path.target
+      - proc.pid
+      - proc.pid.ts
+      - proc.ppid
+      - proc.ppid.ts
+      - proc.exepath
+      - proc.pexepath
+      - proc.cmdline
+      - proc.cwd
+      - proc.stdin.name
+      - proc.env[TRACEPARENT]
+      - proc.env[CLAUDE_CODE_SESSION_ID]
+      - proc.env[CODEX_THREAD_ID]
+      - user.uid
+      - container.id
+      - container.full_id
+      - container.image.repository
+      - container.image.tag
+      - k8s.ns.name
+      - k8s.pod.name
+      - k8s.pod.uid
+
+# Report every drop, not only those above a tenth of all events.
+syscall_event_drops:
+  threshold: 0
+  actions: [log, alert]

@@ -1,0 +1,42 @@
+# Helm values for cilium/cilium 1.16 or later.
+hubble:
+  enabled: true
+  export:
+    static:
+      enabled: true
+      filePath: /var/run/cilium/hubble/events.log
+      fieldMask:
+        - time
+        - uuid
+        - node_name
+        - verdict
+        - drop_reason_desc
+        - egress_denied_by
+        - ingress_denied_by
+        - event_type
+        - trace_observation_point
+        - traffic_direction
+        - is_reply
+        - IP
+        - l4
+        - l7
+        - source.namespace
+        - source.pod_name
+        - source_names
+        - source_service
+        - destination.namespace
+        - destination.pod_name
+        - destination_names
+        - destination_service
+        - trace_context
+  redact:
+    enabled: true
+    http:
+      userInfo: true
+      headers:
+        allow: [traceparent, user-agent, content-type]
+
+bpf:
+  # Report the first packet with each TCP flag: PSH is how data is seen to leave.
+  monitorAggregation: medium
+  monitorFlags: all

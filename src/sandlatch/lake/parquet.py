@@ -15,7 +15,6 @@ from sandlatch.schemas.times import DAY
 ROW_GROUP = 8192
 """Events are sorted by workload within a file, so a question about one workload reads about this many of its rows."""
 
-_RECURRING = pa.array(["tool_call", "tool_result"])
 _WITH_STATISTICS = {"time", "time_ns", "workload", "cohort", "kind", "lost", "revised"}
 _SELDOM_REPEATED = {"uid", "time", "time_ns", "record", "cmd_line", "process_uid", "pid", "span_id"}
 
@@ -57,7 +56,7 @@ def time_span(rows: pa.Table) -> tuple[int, int]:
 
 
 def is_tool_event(rows: pa.Table) -> pa.ChunkedArray:
-    return pc.is_in(rows["kind"], _RECURRING)
+    return pc.is_valid(rows["tool_name"])
 
 
 def to_files(table: str, rows: pa.Table) -> Iterator[NewFile]:

@@ -101,6 +101,11 @@ class Lake:
         raise SandlatchError(f"{self.store.root}: {problem}\n`sandlatch evidence verify` names any damaged file")
 
 
+def in_workloads(workloads: set[str | None]) -> str:
+    """The condition that a row is of one of `$workloads`, in a form that lets DuckDB skip the rest of a file."""
+    return "(workload IN $workloads OR workload IS NULL)" if None in workloads else "workload IN $workloads"
+
+
 def _as_rows(result: duckdb.DuckDBPyConnection) -> list[Row]:
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]

@@ -67,6 +67,6 @@ class HoldingArea:
                     self._store.delete(part.path)
 
     def _has_settled(self, part: layout.Part) -> bool:
-        rows = parquet.read_columns(self._store, part.path, ("uid", "time_ns", "kind", "revised"))
+        rows = parquet.read_columns(self._store, part.path, ("uid", "time_ns", "tool_name", "revised"))
         rows = rows.append_column("revision", pa.repeat(0, len(rows)))  # any settled copy will do
         return not self._holdings.without_held(layout.EVENTS, rows, self._holdings.rivals(layout.EVENTS, rows))

@@ -5,9 +5,12 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
 from sandlatch.schemas.errors import SandlatchError
+
+if TYPE_CHECKING:
+    import duckdb
 
 
 class Stored(NamedTuple):
@@ -40,6 +43,9 @@ class Store(Protocol):
 
     def lock(self) -> AbstractContextManager[None]:
         """Keep every other writer out. A holder that dies loses it."""
+
+    def serve(self, connection: "duckdb.DuckDBPyConnection") -> None:
+        """Let DuckDB read the files under `root`."""
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
@@ -105,6 +111,9 @@ class LocalStore:
                     yield from self._under(path)
             except FileNotFoundError:  # another writer has just removed it
                 continue
+
+    def serve(self, connection: "duckdb.DuckDBPyConnection") -> None:
+        """DuckDB reads local files by itself."""
 
     @contextmanager
     def lock(self) -> Iterator[None]:

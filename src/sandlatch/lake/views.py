@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from sandlatch.lake import layout
-from sandlatch.lake.store import LocalStore, Store, open_store
+from sandlatch.lake.store import Store, open_store
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,10 +41,7 @@ def connect(store: Store) -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir(), f"sandlatch-{os.urandom(8).hex()}")
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill)})
     connection.execute("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
-    if not isinstance(store, LocalStore):
-        from sandlatch.lake.s3 import register_filesystem
-
-        register_filesystem(connection, store)
+    store.serve(connection)
     return connection
 
 
@@ -69,8 +66,10 @@ def literal(value: object) -> str:
         return "NULL"
     if isinstance(value, int):
         return str(value)
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, set):  # for IN, which takes no empty list, and gives null if the list holds one
+        return f"({', '.join(literal(each) for each in value if each is not None) or 'SELECT NULL WHERE false'})"
     text = str(value).encode(errors="replace").decode()
     return "'" + text.replace("'", "''") + "'" if "\0" not in text else f"decode(unhex('{text.encode().hex()}'))"
 

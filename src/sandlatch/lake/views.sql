@@ -10,8 +10,7 @@ SELECT *, false AS provisional FROM settled_events
 UNION ALL
 SELECT * EXCLUDE (revised), true FROM stored_recent
 WHERE uid NOT IN (SELECT uid FROM stored_events SEMI JOIN stored_recent USING (uid, time_ns))
-  AND NOT (kind IN ('tool_call', 'tool_result')
-           AND uid IN (SELECT uid FROM stored_events WHERE kind IN ('tool_call', 'tool_result')))
+  AND (tool_name IS NULL OR uid NOT IN (SELECT uid FROM stored_events WHERE tool_name IS NOT NULL))
 QUALIFY row_number() OVER (PARTITION BY uid ORDER BY revision DESC) = 1;
 
 CREATE OR REPLACE VIEW processes AS
@@ -45,6 +44,7 @@ FROM events WHERE kind IN ('connect', 'send', 'flow', 'http') AND coalesce(dst_i
 GROUP BY workload, sensor, dst_ip, dst_port, coalesce(connection_uid, src_ip || ' ' || src_port, process_uid, uid);
 
 -- What a model asked for, the record of its execution and its result are one call if they share a call id.
+-- Some models number their calls afresh in each turn, so the nth of each goes with the nth of the others.
 CREATE OR REPLACE VIEW tool_calls AS
 SELECT arg_min(uid, time_ns) AS uid, min(time) AS time, workload, any_value(cohort) AS cohort,
        any_value(session) AS session, any_value(task) AS task, any_value(attribution) AS attribution,
@@ -57,8 +57,12 @@ SELECT arg_min(uid, time_ns) AS uid, min(time) AS time, workload, any_value(coho
        min(time) FILTER (kind = 'tool_call' AND tool_ran) AS ran,
        min(time) FILTER (kind = 'tool_result') AS answered,
        bool_or(provisional) AS provisional
-FROM events WHERE kind IN ('tool_call', 'tool_result')
-GROUP BY workload, coalesce(workload, trace), coalesce(tool_call_id, tool_span, uid);
+FROM (
+    SELECT *, coalesce(workload, trace) AS caller, coalesce(tool_call_id, tool_span, uid) AS call,
+           row_number() OVER (PARTITION BY workload, caller, call, kind, tool_ran ORDER BY time_ns, uid) AS nth
+    FROM events WHERE kind IN ('tool_call', 'tool_result')
+)
+GROUP BY workload, caller, call, nth;
 
 CREATE OR REPLACE VIEW findings AS
 FROM stored_findings QUALIFY row_number() OVER (PARTITION BY uid ORDER BY revision DESC) = 1;

@@ -5,7 +5,10 @@ A record is safe when `flush` has returned, and not before: acknowledge it to it
 
 import errno
 import json
+import logging
 import os
+import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +18,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 import pyarrow as pa
 
-from sandlatch.lake import layout, parquet
+from sandlatch.lake import layout, parquet, upkeep
 from sandlatch.lake.chain import Chain, NewFile, new_file
 from sandlatch.lake.columns import Row, event_table
 from sandlatch.lake.holdings import Holdings, distinct
@@ -37,6 +40,8 @@ T = TypeVar("T")
 
 FLUSH_ROWS = 65_536
 FLUSH_BYTES = 48 * 2**20
+FLUSH_EVERY_S = 5.0
+UPKEEP_EVERY_S = 300.0
 
 
 class LakeWriter:
@@ -54,6 +59,9 @@ class LakeWriter:
         self._encoded_events: list[bytes] = []
         self._others: defaultdict[Table, list[tuple[Row, bytes]]] = defaultdict(list)
         self._rows = self._bytes = 0
+        self._config = config
+        self._flushed_s = self._kept_up_s = time.monotonic()
+        self._upkeep: threading.Thread | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -63,6 +71,8 @@ class LakeWriter:
 
     def close(self) -> None:
         self.flush()
+        if self._upkeep is not None:
+            self._upkeep.join()
 
     def add(self, record: Record) -> None:
         if isinstance(record, Event):
@@ -92,7 +102,7 @@ class LakeWriter:
 
     def flush(self) -> None:
         """Store all that was added, as one commit. After an error it is still buffered, and this can be tried again."""
-        with _writing_to(self._store):
+        with writing_to(self._store):
             self._recent.write()
             if self._rows:
                 self._commit(self._buffered_tables())
@@ -100,6 +110,27 @@ class LakeWriter:
                 self._others.clear()
                 self._rows = self._bytes = 0
             self._recent.sweep()
+        self._flushed_s = time.monotonic()
+
+    def maintain(self) -> None:
+        """For a live runner to call about once a second: flushes when due, and compacts and retains in a thread."""
+        now_s = time.monotonic()
+        if now_s - self._flushed_s >= FLUSH_EVERY_S:
+            self.flush()
+        if now_s - self._kept_up_s >= UPKEEP_EVERY_S and not (self._upkeep and self._upkeep.is_alive()):
+            self._kept_up_s = now_s
+            self._upkeep = threading.Thread(target=self._keep_up, name="lake-upkeep", daemon=True)
+            self._upkeep.start()
+
+    def _keep_up(self) -> None:
+        try:
+            with writing_to(self._store):
+                chain = open_chain(self._store, self._config)
+                if self._config.retention is not None:
+                    upkeep.retain(chain, time.time_ns() - self._config.retention)
+                upkeep.compact(chain)
+        except SandlatchError as error:
+            logging.getLogger(__name__).warning("compaction and retention will be tried again: %s", error)
 
     def _buffer(self, record: Record) -> None:
         table = TABLE_OF[type(record)]
@@ -171,7 +202,7 @@ def open_chain(store: Store, config: LakeConfig) -> Chain:
     if signer.path.resolve().is_relative_to(Path(store.root).resolve()):
         raise SandlatchError(f"{signer.path}: the signing key must not be inside the lake; put the lake somewhere else")
     chain = Chain(store, signer)
-    with _writing_to(store):
+    with writing_to(store):
         if store.exists(layout.MARKER):
             layout.check_format(store)
         with chain.locked():
@@ -190,7 +221,7 @@ def _first_files() -> list[NewFile]:
 
 
 @contextmanager
-def _writing_to(store: Store) -> Iterator[None]:
+def writing_to(store: Store) -> Iterator[None]:
     try:
         yield
     except OSError as error:

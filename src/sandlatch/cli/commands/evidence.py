@@ -1,0 +1,106 @@
+"""`sandlatch evidence`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sandlatch.cli.options import ConfigOption, JsonOption, LakeOption
+from sandlatch.cli.terminal import counted, note, printable
+
+if TYPE_CHECKING:
+    from sandlatch.lake.verify import Report
+
+app = typer.Typer()
+evidence_app = typer.Typer(help="Check a lake, and hand over part of one.", no_args_is_help=True)
+app.add_typer(evidence_app, name="evidence")
+
+
+@evidence_app.command()
+def verify(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A lake or a bundle.")],
+    pin: Annotated[Path | None, typer.Option(metavar="FILE", help="What `evidence pin` printed earlier.")] = None,
+    key: Annotated[list[str] | None, typer.Option(metavar="HEX", help="A public key to trust. Repeatable.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Name any file that was changed, removed, added or reordered, and exit 1 if there is one."""
+    from sandlatch.cli.display import show_json
+    from sandlatch.lake.bundle import is_bundle, verify_bundle
+    from sandlatch.lake.signing import own_public_key
+    from sandlatch.lake.store import open_store
+    from sandlatch.lake.verify import read_pin, verify_lake
+
+    pinned = read_pin(pin) if pin else None
+    report = verify_bundle(Path(path)) if is_bundle(Path(path)) else verify_lake(open_store(path), pinned)
+    trusted = [*(each.strip().lower() for each in key or ()), *(pinned.keys if pinned else ())]
+    if key or pinned:
+        report.require_keys(trusted)
+    if as_json:
+        show_json([report])
+    _stop_at_problems(report, listed=as_json)
+    note(f"intact: {counted(report.files, 'file')} as sealed")
+    whose = {own_public_key(): "this machine's key"} | dict.fromkeys(trusted, "as expected")
+    for signer in report.keys:
+        note(f"signed by {signer} ({whose.get(signer, 'not checked: give --pin or --key')})")
+
+
+@evidence_app.command()
+def pin(lake: LakeOption) -> None:
+    """Verify a lake, then print its head and public keys, to be kept where its writers cannot reach."""
+    from sandlatch.cli.display import show_json
+    from sandlatch.lake.store import open_store
+    from sandlatch.lake.verify import verify_lake
+
+    report = verify_lake(open_store(lake))
+    _stop_at_problems(report)
+    show_json([report.head])
+
+
+@evidence_app.command()
+def audit(workload: Annotated[str, typer.Argument(metavar="WORKLOAD")], lake: LakeOption) -> None:
+    """Print a run's audit record: bindings, images, versions in force, decisions and approvers."""
+    from sandlatch.cli.display import show_json
+    from sandlatch.lake import evidence
+    from sandlatch.lake.lookup import require_workload
+    from sandlatch.lake.reader import Lake
+
+    opened = Lake(lake)
+    require_workload(opened, workload)
+    show_json([evidence.audit(opened, workload)])
+
+
+@evidence_app.command()
+def export(
+    uid: Annotated[str, typer.Argument(metavar="UID", help="An incident, finding or event.")],
+    lake: LakeOption,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The bundle to write, a tar file.")],
+    config: ConfigOption = None,
+) -> None:
+    """Bundle an incident's events, chain, decisions, packets and snapshots, signed."""
+    from sandlatch.lake import evidence
+    from sandlatch.lake.bundle import write_bundle
+    from sandlatch.lake.explain import explain
+    from sandlatch.lake.reader import Lake
+    from sandlatch.lake.signing import Signer
+    from sandlatch.schemas.config import load_config
+
+    settings, opened = load_config(config), Lake(lake)
+    if out.resolve().is_relative_to(Path(opened.store.root).resolve()):
+        raise typer.BadParameter("a file added to the lake would fail its verification", param_hint="--out")
+    explanation = explain(opened, uid)
+    report = evidence.verify_sources(opened, explanation)
+    _stop_at_problems(report)
+    signer = Signer(settings.lake.signing_key)
+    members = evidence.bundle_members(opened, explanation, evidence.attachment_folders(settings))
+    count = write_bundle(out, explanation.uid, members, report.head, signer)
+    note(f"{out}: {counted(count, 'file')} about {explanation.kind} {explanation.uid}")
+    note(f"signed by {signer.public_key}; send that key separately, for `evidence verify --key`")
+
+
+def _stop_at_problems(report: "Report", *, listed: bool = False) -> None:
+    if not report.problems:
+        return
+    for problem in () if listed else report.problems:
+        print(printable(f"{problem.fault:<9} {problem.path}: {problem.detail}"), flush=True)
+    note(f"not intact: {counted(len(report.problems), 'problem')}")
+    raise typer.Exit(1)

@@ -1,0 +1,173 @@
+"""An explanation, a timeline and a list of incidents, for a person who has just been woken."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from sandlatch.cli.display import SHORT_UID, Line, clock, severity, table, text
+from sandlatch.cli.terminal import counted
+from sandlatch.lake.causes import Link, Step
+from sandlatch.lake.explain import Explanation, FindingSummary
+from sandlatch.lake.incidents import IncidentSummary
+from sandlatch.lake.timeline import Moment
+
+_LONGEST = 300
+_MOST_ALIKE = 4
+_DEEPEST_INDENT = 8
+
+_LINKS = {
+    Link.BOUND: ("green", "a sensor saw an id that the launcher declared"),
+    Link.OBSERVED: ("green", "a sensor saw it"),
+    Link.CLAIMED: ("yellow", "rests on an id that the workload could have written"),
+    Link.INFERRED: ("yellow", "matched by time and destination only"),
+}
+_STEP_STYLES = {"event": "bold", "tool_call": "cyan", "task": "magenta", "session": "magenta"}
+_RESPONSES = {"update": "asked for", "decision": "decided", "ack": "enforcer"}
+
+
+def render_explanation(explanation: Explanation) -> Iterator[RenderableType]:
+    yield from _heading(explanation)
+    if explanation.chain:
+        yield from _section("From effect to cause")
+        yield from render_chain(explanation.chain)
+    if explanation.sent:
+        yield from _section("What left")
+        for sent in explanation.sent:
+            yield _item(f"{counted(sent.bytes, 'byte')} to {sent.destination}, as counted by {sent.sensor}")
+    if explanation.findings:
+        yield from _section("What was done")
+        yield from _responses(explanation)
+    if explanation.blind_spots:
+        yield from _section("Blind spots")
+        yield from (_item(spot, "yellow") for spot in explanation.blind_spots)
+    if used := {step.link for step in explanation.chain}:
+        yield Text()
+        yield from (Line(text(f"  {link:<9}", "dim"), text(_LINKS[link][1], "dim")) for link in Link if link in used)
+
+
+def render_chain(chain: Sequence[Step]) -> Iterator[RenderableType]:
+    several = len({step.workload for step in chain}) > 1
+    for number, (workload, steps) in enumerate(groupby(chain, lambda step: step.workload)):
+        if several:
+            yield from [Text()] * bool(number)
+            yield _item(f"in {workload or 'no known workload'}", "bold underline")
+        for place, (are_effects, group) in enumerate(groupby(steps, lambda step: step.depth == 0)):
+            run = list(group)
+            yield from [Text()] * (are_effects and place > 0)
+            if are_effects and len(run) > _MOST_ALIKE + 1:
+                yield from map(_step, run[: _MOST_ALIKE - 1])
+                yield Line(Text(" " * 26), text(f"… and {len(run) - _MOST_ALIKE:,} more (--json has all)", "dim"))
+                run = run[-1:]
+            yield from map(_step, run)
+
+
+def render_timeline(moments: Sequence[Moment]) -> Iterator[RenderableType]:
+    for day, of_day in groupby(moments, lambda moment: moment.time[:10]):
+        yield from table([f"{day} UTC", "uid", "span", "kind", "what happened"], map(_moment, of_day))
+
+
+def render_incidents(incidents: Sequence[IncidentSummary]) -> list[Line]:
+    rows = [
+        [
+            text(incident.uid[:SHORT_UID]),
+            text(incident.time[:19].replace("T", " "), "dim"),
+            severity(incident.severity_id),
+            text(_status(incident), "dim" if incident.status == "closed" else ""),
+            text(_some(incident.workloads), limit=40),
+            text(incident.message, limit=_LONGEST),
+        ]
+        for incident in incidents
+    ]
+    return table(["uid", "time (UTC)", "severity", "status", "workload", "what happened"], rows)
+
+
+def _heading(explanation: Explanation) -> Iterator[RenderableType]:
+    lead = Text()
+    if rated := explanation.incident or (explanation.findings[0] if explanation.kind == "finding" else None):
+        lead = Text.assemble(severity(rated.severity_id), "  ")
+    yield Line(lead, text(explanation.summary, "bold", _LONGEST))
+    when = f"{explanation.time[:10]} {clock(explanation.time)} UTC"
+    facts = [f"{explanation.kind} {explanation.uid[:SHORT_UID]}", _some(explanation.workloads), when]
+    if incident := explanation.incident:
+        facts += [_status(incident), incident.analyst or "", incident.comment or ""]
+    yield Line(Text(" " * lead.cell_len), text(" · ".join(filter(None, facts)), "dim"))
+    if explanation.findings:
+        yield from _section("Findings" if len(explanation.findings) > 1 else "Finding")
+        for finding in explanation.findings:
+            yield from _finding(finding, alone=explanation.kind == "finding")
+
+
+def _finding(finding: FindingSummary, *, alone: bool) -> Iterator[Line]:
+    level = severity(finding.severity_id)
+    lead = Text.assemble("  ", text(finding.uid[:SHORT_UID], "dim"), "  ", level, " " * (10 - level.cell_len))
+    facts = [*finding.techniques, finding.rule, finding.count > 1 and f"{finding.count:,} times"]
+    about = ", ".join(filter(None, [*facts, finding.provisional and "provisional"]))
+    yield Line(lead, Text.assemble(text(finding.title), text(f"  {about}", "dim")))
+    if more := (" ".join((finding.description or "").split()) if alone else finding.message):
+        yield Line(Text(" " * lead.cell_len), text(more, "dim", 3 * _LONGEST))
+
+
+def _step(step: Step) -> Line:
+    branch = "  " * (min(step.depth, _DEEPEST_INDENT) - 1) + "└ " if step.depth else ""
+    label = (step.event_kind if step.kind == "event" else step.kind) or step.kind
+    if step.kind == "event" and step.depth:
+        label = "model turn"
+    lead = Text.assemble(
+        text(f"  {clock(step.time or ''):<12}  ", "dim"),
+        text(f"{step.link:<10}", _LINKS[step.link][0]),
+        text(f"{branch}{label.replace('_', ' ')}  ", "dim"),
+    )
+    body = text(
+        step.id if step.kind in ("task", "session") else step.summary, _STEP_STYLES.get(step.kind, ""), _LONGEST
+    )
+    details = {
+        "event": f"{step.sensor}, {step.id[:SHORT_UID]}",
+        "process": step.pid and f"pid {step.pid}",
+        "tool_call": f"span {step.id}",
+    }
+    detail = details.get(step.kind)
+    return Line(lead, Text.assemble(body, text(f"  ({detail})", "dim") if detail else ""))
+
+
+def _responses(explanation: Explanation) -> Iterator[Line]:
+    for response in explanation.responses:
+        lead = text(f"  {clock(response.time)}  {_RESPONSES[response.kind]:<10}", "dim")
+        yield Line(lead, text(response.summary, limit=_LONGEST))
+    kinds = {response.kind for response in explanation.responses}
+    if not kinds:
+        yield _item("No action was asked for.")
+    elif kinds == {"update"}:
+        yield _item("No decision is on record: a replay never enforces, and a live run records one.", "dim")
+
+
+def _moment(moment: Moment) -> list[Text]:
+    summary = text(moment.summary, "bold" if moment.cited or not moment.sensor else "", _LONGEST)
+    if moment.severity_id is not None:
+        summary = Text.assemble(severity(moment.severity_id), " ", summary)
+    return [
+        text(clock(moment.time), "dim"),
+        text(moment.uid[:SHORT_UID], "dim"),
+        text((moment.span or "")[:6], "cyan"),
+        text(
+            moment.kind + "*" * moment.cited if moment.sensor else moment.kind.upper(), "" if moment.sensor else "bold"
+        ),
+        Text.assemble(summary, text(" (provisional)" * moment.provisional, "dim")),
+    ]
+
+
+def _status(incident: IncidentSummary) -> str:
+    return (incident.verdict or incident.status) + " (grown since)" * incident.grew_after_verdict
+
+
+def _some(workloads: Sequence[str]) -> str:
+    return f"{workloads[0]} and {len(workloads) - 1:,} more" if len(workloads) > 1 else "".join(workloads)
+
+
+def _section(title: str) -> list[Text]:
+    return [Text(), Text(title, "bold")]
+
+
+def _item(words: str, style: str = "") -> Line:
+    return Line(Text("  "), text(words, style, _LONGEST))

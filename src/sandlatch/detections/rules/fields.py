@@ -10,6 +10,7 @@ import msgspec.inspect
 from sandlatch.detections.rules.compiled import EDGE, RuleError
 from sandlatch.detections.shell import Command, Script
 from sandlatch.detections.shell.programs import SHELLS, is_interpreter
+from sandlatch.detections.shell.uploads import uploads_of
 from sandlatch.schemas.event import Event, Kind
 from sandlatch.schemas.objects import Process
 from sandlatch.schemas.times import format_time
@@ -226,6 +227,7 @@ QUOTED_SHELL_FIELDS: dict[str, Getter] = {
     "Redirects": _of_command(lambda command: [redirect.target for redirect in command.redirects]),
     "ReadsFrom": _of_command(lambda command: [target for operator, target in command.redirects if "<" in operator]),
     "WritesTo": _of_command(_written),
+    "Uploads": _of_command(uploads_of),
     "Stdin": _of_command(lambda command: command.stdin),
     "Code": _of_command(lambda command: command.code),
     "CodeFrom": _of_command(lambda command: _programs(command.code_from)),

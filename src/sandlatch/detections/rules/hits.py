@@ -51,10 +51,16 @@ def _summary(rule: Rule, view: View) -> str:
         detail = f"ran {(event.process and event.process.cmd_line) or view.process.path}"
     else:
         text = view.script.text if view.script else ""
-        detail = f"proposed {text if len(text) <= _MAX_SUMMARY_CHARS else view.process.cmd_line}"
+        detail = f"proposed {text if len(text) <= _MAX_SUMMARY_CHARS else _pipeline(view)}"
     return (
         f"{rule.signature.title}: {detail if len(detail) <= _MAX_SUMMARY_CHARS else detail[:_MAX_SUMMARY_CHARS] + '…'}"
     )
+
+
+def _pipeline(view: View) -> str:
+    """The part of a long script that matched."""
+    sources = (view.command.piped_from or view.command.code_from) if view.command else ()
+    return " | ".join([*(" ".join(command.argv) for command in sources), view.process.cmd_line or ""])
 
 
 def responses_of(actions: Sequence[Action], view: View, rule: Rule | None = None) -> Sequence[Response]:
@@ -90,7 +96,11 @@ def _destination(view: View) -> Target | None:
 
 
 def _commanded_destination(view: View) -> Target | None:
-    commands = [view.command] if view.command else parse_argv(argv_of(view.process.cmd_line or "")).commands
+    if view.command and view.script:
+        # `exec 5<>/dev/tcp/...` opens the socket for the commands after it.
+        commands = [view.command, *(each for each in view.script.commands if each.argv == ["exec"])]
+    else:
+        commands = parse_argv(argv_of(view.process.cmd_line or "")).commands
     found = next(filter(None, map(destination_of, commands)), None)
     return _at_host(*found) if found else _destination(view)
 

@@ -7,19 +7,23 @@ one pass over a field, and a way stays open if its bit is set in every lane.
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import ahocorasick
 
 from sandlatch.detections.rules.compiled import EDGE, Clause, Needs
-from sandlatch.detections.rules.fields import QUOTED_SHELL_FIELDS
+from sandlatch.detections.rules.fields import QUOTED_SHELL_FIELDS, getter
 from sandlatch.detections.rules.literals import strength
 
 T = TypeVar("T")
 
 _LANES = 3
 _MIN_LITERAL_CHARS = 2
+_REPEATING = ("Image", "ParentImage", "ParentCommandLine", "CurrentDirectory", "User")
+"""Unlike a command line, these recur, so what was found in them is worth remembering."""
+_MAX_REMEMBERED = 2048
+_MAX_REMEMBERED_CHARS = 2048
 
 
 class Index(Generic[T]):
@@ -30,7 +34,7 @@ class Index(Generic[T]):
         self._unconditional = 0
         masks: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for position, (_, way) in enumerate(ways):
-            clauses = sorted(filter(_is_selective, way), key=strength, reverse=True)
+            clauses = sorted(filter(is_selective, way), key=strength, reverse=True)
             for lane in range(_LANES):
                 bit = 1 << (lane * self._width + position)
                 if lane >= len(clauses):
@@ -38,14 +42,28 @@ class Index(Generic[T]):
                     continue
                 for field, literal in clauses[lane]:
                     masks[field][literal] |= bit
-        self._scanners = [(field, _automaton(literals).iter) for field, literals in masks.items()]
+        self._scanners = [(field, _scanner(literals)) for field, literals in masks.items() if field not in _REPEATING]
+        self._remembering = [
+            (field, getter(field), _scanner(masks[field]), dict[object, int]())
+            for field in _REPEATING
+            if field in masks
+        ]
 
-    def candidates(self, texts: Mapping[str, str]) -> Sequence[T]:
-        """In the order in which they were given."""
+    def candidates(self, texts: Any) -> Sequence[T]:
+        """For a view, or any other mapping from the fields to their texts. They come in the order given."""
         mask = self._unconditional
         for field, scan in self._scanners:
-            for _, bits in scan(texts[field]):
-                mask |= bits
+            mask |= scan(texts[field])
+        for field, read, scan, known in self._remembering:
+            value = read(texts)
+            bits = known.get(value)
+            if bits is None:
+                bits = scan(texts[field])
+                if len(known) >= _MAX_REMEMBERED:
+                    known.clear()
+                if len(texts[field]) <= _MAX_REMEMBERED_CHARS:
+                    known[value] = bits
+            mask |= bits
         mask &= mask >> self._width & mask >> 2 * self._width
         if not mask:
             return ()
@@ -58,16 +76,23 @@ class Index(Generic[T]):
         return found[::-1]
 
 
-def _is_selective(clause: Clause) -> bool:
+def is_selective(clause: Clause) -> bool:
     return all(len(literal) >= _MIN_LITERAL_CHARS for _, literal in clause)
 
 
-def _automaton(masks: Mapping[str, int]) -> ahocorasick.Automaton:
+def _scanner(masks: Mapping[str, int]) -> Callable[[str], int]:
     automaton = ahocorasick.Automaton()
     for literal, mask in masks.items():
         automaton.add_word(literal, mask)
     automaton.make_automaton()
-    return automaton
+
+    def scan(text: str) -> int:
+        found = 0
+        for _, bits in automaton.iter(text):
+            found |= bits
+        return found
+
+    return scan
 
 
 # Shell rules are picked before parsing, from the text's outline: its words, without quotes, between spaces.
@@ -103,7 +128,7 @@ def hides_words(text: str) -> bool:
 
 def outline_needs(needs: Needs) -> Needs:
     ways = [[[(OUTLINE, _outline_literal(*need)) for need in clause] for clause in way] for way in needs]
-    return [list(filter(_is_selective, way)) for way in ways]
+    return [list(filter(is_selective, way)) for way in ways]
 
 
 def _outline_literal(field: str, literal: str) -> str:
@@ -112,6 +137,8 @@ def _outline_literal(field: str, literal: str) -> str:
         return TRUNCATED_MARK
     if field == "Image" and "/" in literal:  # the folder of a proposed command is our own guess
         literal = EDGE + literal.rpartition("/")[2]
+    elif field in ("Uploads", "Code"):  # either can be attached to its option, as in `-Tfile`
+        literal = literal.lstrip(EDGE)
     elif field not in _IN_THE_OUTLINE:
         return ""
     pieces = re.sub(r"\s+", f"{EDGE}\n{EDGE}", literal).split("\n")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from itertools import groupby, product
+from itertools import product
 from math import prod
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from sandlatch.detections.rules.compiled import Clause, Expr, Needs, Op
 
 _MAX_WAYS = 24
+_MAX_SPELLINGS = 32
 _NOTHING: Needs = [[]]
 
 
@@ -62,14 +63,36 @@ def _pattern_needs(field: str, pattern: str) -> Needs:
 
 def _sequence_needs(field: str, items: Iterable[tuple[Any, Any]]) -> Needs:
     parts: list[Needs] = []
-    for op, run in groupby(items, lambda item: item[0]):
-        values = [value for _, value in run]
-        if op is _parser.LITERAL:
-            parts.append([[[(field, "".join(map(chr, values)).lower())]]])
-        elif op is _parser.SUBPATTERN:
-            parts += (_sequence_needs(field, group[-1]) for group in values)
+    runs = [[""]]
+    for op, value in items:
+        spellings = _spellings(op, value)
+        if spellings and len(spellings) * len(runs[-1]) <= _MAX_SPELLINGS:
+            runs[-1] = [before + after for before in runs[-1] for after in spellings]
+            continue
+        runs.append(spellings or [""])
+        if spellings:
+            continue
+        if op is _parser.SUBPATTERN or (op in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and value[0]):
+            parts.append(_sequence_needs(field, value[-1]))
         elif op is _parser.BRANCH:
-            parts += (_any_of(_sequence_needs(field, branch) for branch in branches) for _, branches in values)
-        elif op in (_parser.MAX_REPEAT, _parser.MIN_REPEAT):
-            parts += (_sequence_needs(field, body) for least, _, body in values if least)
-    return _all_of(parts)
+            parts.append(_any_of(_sequence_needs(field, branch) for branch in value[1]))
+    return _all_of([*parts, [[[(field, text.lower()) for text in run] for run in runs if all(run)]]])
+
+
+def _spellings(op: Any, value: Any) -> list[str] | None:
+    """Every text that one item of a pattern matches, if they are few."""
+    if op is _parser.LITERAL:
+        return [chr(value)]
+    if op is _parser.IN:
+        branches = [[item] for item in value]
+    elif op in (_parser.SUBPATTERN, _parser.BRANCH):
+        branches = value[1] if op is _parser.BRANCH else [value[-1]]
+    else:
+        return None
+    found: list[str] = []
+    for branch in branches:
+        choices = [_spellings(*item) or [] for item in branch]
+        if not 0 < prod(map(len, choices)) <= _MAX_SPELLINGS - len(found):
+            return None
+        found += map("".join, product(*choices))
+    return found

@@ -42,12 +42,16 @@ def searcher(pattern: str) -> Callable[[bytes], object]:
     options.log_errors = False
     options.never_capture = True
     try:
-        search: Callable[[bytes], object] = re2.compile(pattern.encode(), options).search
+        re2.compile(pattern.encode(), options)  # for its error message
+        patterns = re2.Set.SearchSet(options)  # a set of one builds no match object, and so is several times faster
+        patterns.Add(pattern.encode())
+        patterns.Compile()
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
         raise RuleError(
             f"{pattern!r} is not RE2 syntax, which has no look-around or back-references: {reason}"
         ) from None
+    search: Callable[[bytes], object] = patterns.Match
     return search
 
 

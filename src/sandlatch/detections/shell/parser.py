@@ -84,10 +84,10 @@ class _Parser:
         self._chars_left -= len(text)
         statements = _Statements(self, context)
         for token in tokens_of(text.replace(FIELD_BREAK, ""), self._variables):
-            self._words_left -= 1
-            if isinstance(token, Word):  # expansions can make words far longer than their source
-                self._words_left -= len(token.text) // 64 + token.text.count(FIELD_BREAK)
-            if not self._has_room(context):
+            # Expansions can make a word far longer than its source, or many words.
+            word = token.text if isinstance(token, Word) else ""
+            self._words_left -= 1 + len(word) // 64 + word.count(FIELD_BREAK)
+            if (self._words_left <= 0 or not word) and not self._has_room(context):
                 break
             statements.take(token)
         statements.take(";")
@@ -100,7 +100,7 @@ class _Parser:
 
     def add(self, draft: _Draft, context: _Context) -> None:
         """Add one simple command, after those substituted into it and before those that it runs."""
-        words = [*draft.words, *(word for _, word in draft.redirects)]
+        words = [*draft.words, *(word for _, word in draft.redirects)] if draft.redirects else draft.words
         inner = {source: self._substitute(source, context) for word in words for source in word.substitutions}
         self._run(draft, inner, context)
 
@@ -119,7 +119,7 @@ class _Parser:
             _redirects(draft),
             context.wrappers,
             piped_from=context.feed,
-            substituted=_links(each for commands in inner.values() for each in commands),
+            substituted=_links(each for commands in inner.values() for each in commands) if inner else (),
         )
         self.commands.append(command)
         given = self._take_input(command, draft)

@@ -28,6 +28,13 @@ _IGNORED = frozenset({"comment", "heredoc_start", "heredoc_body", "heredoc_end",
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _MAX_VALUE_CHARS = 512
 
+# Most commands are only words, quotes and operators. Reading those without a tree is several times faster.
+_PLAIN_WORD = r"""(?:[^ \t\n|&;<>()'"\\$`#]++|'[^']*+'|"(?:[^"\\$`]++|\\[^"\\$`\n])*+")++"""
+_PLAIN_OPERATOR = r"\|[|&]?|&>>?|&&?|>[>&]?|<(?![<&])|[;\n]"
+_PLAIN_TEXT = re.compile(rf"(?:[ \t]++|{_PLAIN_OPERATOR}|{_PLAIN_WORD})*+")
+_PLAIN_TOKEN = re.compile(rf"(?:\d(?=[<>]))?({_PLAIN_OPERATOR})|({_PLAIN_WORD})")
+_PLAIN_QUOTES = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+
 # The grammar's error recovery is quadratic, and its scanner overruns a buffer of 1 KiB if here-documents pile up.
 _MAX_PIPES = 1000
 _MAX_DELIMITER_BYTES = 900
@@ -40,12 +47,22 @@ _QUOTING = str.maketrans("", "", "'\"\\")
 
 def tokens_of(text: str, variables: dict[str, Word]) -> Iterator[Token]:
     """Assignments are recorded in `variables` as they pass."""
+    if "$" not in text and _PLAIN_TEXT.fullmatch(text):  # even a quoted `$` may be expanded later, by `eval`
+        return _plain_tokens(text)
     root = _tree(text) if _safe_to_parse(text) else None
     return _rough_tokens(text) if root is None else _Reader(text, variables).tokens(root)
 
 
 def is_assignment(word: Word) -> bool:
     return "=" in word.text and _ASSIGNMENT.match(word.text) is not None
+
+
+def _plain_tokens(text: str) -> Iterator[Token]:
+    for operator, word in _PLAIN_TOKEN.findall(text):
+        if operator:
+            yield operator
+        else:
+            yield Word(_PLAIN_QUOTES.sub(r"\1\2", word) if "'" in word or '"' in word else word)
 
 
 def _safe_to_parse(text: str) -> bool:

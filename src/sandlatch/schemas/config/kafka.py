@@ -1,11 +1,99 @@
 """The broker, and the Flink cluster that runs the engine."""
 
-from sandlatch.schemas.typed import Typed
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, field_validator, model_validator
+
+from sandlatch.schemas.config.paths import ConfigPath
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.times import DAY, SECOND
+from sandlatch.schemas.typed import AnyCase, DurationNs, Many, Typed
+
+_MIB = 1 << 20
+
+
+class SecretSource(Typed):
+    """Where a secret is, so that the configuration can be shared without it."""
+
+    file: ConfigPath | None = None
+    env: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_the_secret_itself(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or len(data) != 1:
+            raise ValueError("say where the secret is, as {file: PATH} or {env: NAME}")
+        return data
+
+    def read(self) -> str:
+        if self.file is not None:
+            return self.file.read_text().rstrip("\r\n")
+        if not os.environ.get(self.env or ""):
+            raise SandlatchError(f"the environment variable {self.env}, which should hold a Kafka secret, is not set")
+        return os.environ[self.env or ""]
+
+
+def _spelt(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Option = Annotated[str | SecretSource, BeforeValidator(_spelt)]
+
+
+class Tls(Typed):
+    ca_file: ConfigPath | None = None
+    """PEM. With none, the system's authorities are trusted."""
+    cert_file: ConfigPath | None = None
+    key_file: ConfigPath | None = None
+    """The client certificate's key: PEM, PKCS #8, not encrypted."""
+
+    @model_validator(mode="after")
+    def _in_pairs(self) -> "Tls":
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("a client certificate needs both cert_file and key_file")
+        return self
+
+
+class Sasl(Typed):
+    mechanism: AnyCase[Literal["plain", "scram-sha-256", "scram-sha-512"]]
+    username: str
+    password: SecretSource
 
 
 class KafkaConfig(Typed):
-    pass
+    brokers: Annotated[Many[str], Field(min_length=1)]
+    """`host:port` of one or more."""
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "sandlatch"
+    """Starts the name of every topic and consumer group."""
+    partitions: PositiveInt = 12
+    replicas: PositiveInt | None = None
+    """With none, the broker's default."""
+    retention_ns: DurationNs = Field(7 * DAY, alias="retention", gt=0)
+    max_record_size: ByteSize = Field(ByteSize(16 * _MIB), ge=_MIB, le=64 * _MIB)
+    spool_size: ByteSize = ByteSize(1024 * _MIB)
+    """The disk that one publisher may use while the broker is away."""
+    tls: Tls | None = None
+    sasl: Sasl | None = None
+    options: dict[str, Option] = {}
+    """More librdkafka settings."""
+
+    @field_validator("tls", mode="before")
+    @classmethod
+    def _on_or_off(cls, tls: object) -> object:
+        return ({} if tls else None) if isinstance(tls, bool) else tls
 
 
 class FlinkConfig(Typed):
-    pass
+    url: Annotated[str, Field(pattern=r"^https?://[^/@]+/?$")] = "http://localhost:8081"
+    """The JobManager's REST address."""
+    python: str = "python3"
+    """The interpreter on the TaskManagers, with sandlatch[flink] installed."""
+    parallelism: PositiveInt = 2
+    checkpoints: str | None = None
+    """A URI that every Flink process can write to. With none, the cluster's own setting."""
+    checkpoint_interval_ns: DurationNs = Field(10 * SECOND, alias="checkpoint_interval", ge=SECOND // 10)
+    options: dict[str, Option] = {}
+    """More Flink settings for the job."""
+    kafka_options: dict[str, Option] = {}
+    """More settings for Kafka's Java client, whose names differ from librdkafka's."""

@@ -1,0 +1,1 @@
+"""Kafka as the transport between connectors, the engine, the policy engine and the lake."""

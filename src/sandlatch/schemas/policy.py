@@ -19,7 +19,7 @@ POLICY_FORMAT = 1
 Record = TypeVar("Record")
 
 
-class Sandbox(FrozenShape):
+class Sandbox(FrozenShape, frozen=True):
     """Where a lease lands: the ids that its workload holds now. An id that passes to another workload is dropped."""
 
     node: str | None = None
@@ -41,7 +41,7 @@ class LeaseState(StrEnum):
     RELEASED = "released"
 
 
-class Lease(FrozenShape):
+class Lease(FrozenShape, frozen=True):
     """One action on one workload, for a limited time."""
 
     lease: int
@@ -94,7 +94,7 @@ class Outcome(StrEnum):
     RESUMED = "resumed"
 
 
-class Decision(FrozenShape):
+class Decision(FrozenShape, frozen=True):
     """The audit record of one step. `suspended` and `resumed` have no workload, cohort or action."""
 
     decision: int
@@ -124,7 +124,7 @@ class AckStatus(StrEnum):
     """This enforcer handles the action, but cannot express this lease."""
 
 
-class Ack(FrozenShape):
+class Ack(FrozenShape, frozen=True):
     """What one enforcer found after acting on one revision of a lease."""
 
     ack: int

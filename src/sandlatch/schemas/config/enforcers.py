@@ -1,7 +1,71 @@
 """Which enforcers run, and how each reaches what it controls."""
 
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, HttpUrl, model_validator
+
+from sandlatch.schemas.config.paths import ConfigPath
+from sandlatch.schemas.config.policy import Webhook
 from sandlatch.schemas.typed import Typed
 
 
+class NftablesConfig(Typed):
+    table: Annotated[str, Field(pattern=r"^sandlatch(_[a-z0-9_]{1,32})?$")] = "sandlatch"
+    """The `inet` table to own. Whatever it holds is replaced, so its name must be `sandlatch` or `sandlatch_...`."""
+    namespace: Path | None = None
+    """The network namespace to work in: a name from `ip netns`, or an absolute path. By default, the process's own."""
+    network: str | None = None
+    """The `network` of the bindings whose addresses pass through here."""
+
+
+class GvisorConfig(Typed):
+    root: ConfigPath = Path("/var/run/runsc")
+    """The runtime's `--root`."""
+    runsc: str = "runsc"
+    snapshots: ConfigPath | None = None
+    """Where snapshots go. By default `snapshots` in the state folder."""
+    checkpoint: bool = False
+    """Add a checkpoint to each snapshot. Taking one ends the sandbox."""
+
+
+class KubernetesAccess(Typed):
+    """How to reach the API server. Inside a pod, the defaults are its service account's."""
+
+    server: HttpUrl | None = None
+    token_file: ConfigPath | None = None
+    ca_file: ConfigPath | None = None
+
+
+class KubernetesEnforcerConfig(KubernetesAccess):
+    manifests: ConfigPath | None = None
+    """A folder that mirrors the manifests in force, for GitOps."""
+    apply: bool = True
+    """With false, manifests are only written to the folder."""
+
+    @model_validator(mode="after")
+    def _does_something(self) -> "KubernetesEnforcerConfig":
+        if not self.apply and self.manifests is None:
+            raise ValueError("with 'apply: false', name a 'manifests' folder")
+        return self
+
+
 class EnforcersConfig(Typed):
-    pass
+    node: str | None = None
+    """This machine, as bindings name it. By default its host name."""
+    state: ConfigPath | None = None
+    """The file that holds this node's leases. By default `enforcers.db` in the state folder."""
+    nftables: NftablesConfig | None = None
+    gvisor: GvisorConfig | None = None
+    broker: Webhook | None = None
+    """The credential broker, which receives `revoke_credential`."""
+    kubernetes: KubernetesEnforcerConfig | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_key_turns_on(cls, data: Any) -> Any:
+        """YAML reads `nftables:` with nothing under it as null, which would silently leave the enforcer off."""
+        if not isinstance(data, dict):
+            return data
+        bare = [key for key in ("nftables", "gvisor", "kubernetes") if data.get(key, {}) is None]
+        return data | {key: {} for key in bare}

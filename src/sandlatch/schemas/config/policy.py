@@ -1,7 +1,70 @@
 """The policy engine's guards, approvers and outside helpers."""
 
-from sandlatch.schemas.typed import Typed
+from typing import Annotated
+
+from pydantic import Field, HttpUrl, PositiveInt, field_validator
+
+from sandlatch.schemas.config.paths import ConfigPath
+from sandlatch.schemas.config.secret import Secret
+from sandlatch.schemas.findings import Action
+from sandlatch.schemas.times import DAY, HOUR, SECOND
+from sandlatch.schemas.typed import AnyCase, DestinationPattern, DurationNs, Many, Typed
+
+
+class Approver(Typed):
+    name: Annotated[str, Field(min_length=1)]
+    """Recorded in each of this person's decisions."""
+    token: Secret
+
+
+class Protected(Typed):
+    workloads: Many[str] = ()
+    """Glob patterns of workloads that are never contained."""
+    destinations: Many[DestinationPattern] = ()
+    """Never the target of a block. `network.proxies` are protected without being listed."""
+
+
+class Caps(Typed):
+    """Limits on automatic leases. Past one, updates wait for a person."""
+
+    workload: PositiveInt = 10
+    """Leases of each action on one workload."""
+    cohort: PositiveInt = 50
+    """Workloads of one cohort. Each counts once, however many leases it has."""
+    window_ns: DurationNs = Field(HOUR, alias="window")
+
+
+class Opa(Typed):
+    url: HttpUrl
+    """Of the decision document, as in http://127.0.0.1:8181/v1/data/sandlatch/decision."""
+    token: Secret | None = None
+    timeout_ns: DurationNs = Field(SECOND, alias="timeout")
+
+
+class Webhook(Typed):
+    url: HttpUrl
+    secret: Secret
+    """The key that signs each request."""
 
 
 class PolicyConfig(Typed):
-    pass
+    state: ConfigPath | None = None
+    """The file that holds leases and approvals. By default `policy.db` in the state folder."""
+    approvers: Many[Approver] = ()
+    protected: Protected = Protected()
+    caps: Caps = Caps()
+    hold: Many[AnyCase[Action]] = (Action.PAUSE, Action.BLOCK_EGRESS)
+    """The actions that stay in force at their expiry, until a person decides."""
+    max_ttl_ns: DurationNs = Field(DAY, alias="max_ttl")
+    confirm_within_ns: DurationNs = Field(10 * SECOND, alias="confirm_within")
+    """How long enforcers have to confirm a lease before that is an alert."""
+    opa: Opa | None = None
+    webhook: Webhook | None = None
+    """Where incidents, requests for approval and the engine's own alerts are announced."""
+
+    @field_validator("approvers")
+    @classmethod
+    def _distinct_names(cls, approvers: tuple[Approver, ...]) -> tuple[Approver, ...]:
+        if len({approver.name for approver in approvers}) < len(approvers):
+            raise ValueError("two approvers have the same name")
+        return approvers

@@ -1,0 +1,225 @@
+"""The decision core. It reads no clock and opens nothing: values and the time go in, and the journal fills.
+
+    update -> admit -> (its binding, OPA) -> decide -+-> refused, or observed
+                                                     +-> a question -> denied, lapsed, or a lease
+                                                     +-> a lease
+
+Invariants: an update is decided once, and nothing becomes a lease without passing `guards.refusal` at that moment.
+"""
+
+from typing import Any
+
+import msgspec
+
+from sandlatch.policy import guards
+from sandlatch.policy.fleet import Fleet
+from sandlatch.policy.journal import Journal
+from sandlatch.policy.leases import Leases
+from sandlatch.policy.state import Addition, Approval, Grant, Opinion, Request, Seen, State, Undecided
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.config.detection import Mode
+from sandlatch.schemas.destinations import Destination
+from sandlatch.schemas.findings import Action, Target
+from sandlatch.schemas.policy import Decision, Outcome
+from sandlatch.schemas.scope import Attribution
+from sandlatch.schemas.times import DAY, SECOND
+from sandlatch.schemas.uids import uid_of
+
+MAX_UPDATES_A_LANE = 200
+BINDING_WAIT_NS = 30 * SECOND
+"""Bindings and updates cross different topics, so an update can overtake the binding that named its workload."""
+MEMORY_NS = 7 * DAY
+"""How long a mark, or a release that no enforcer confirmed, is kept."""
+
+_AGREED = "a person agreed"
+
+
+class Engine:
+    def __init__(self, config: Config, state: State) -> None:
+        self.config = config
+        self.state = state
+        self.fleet = Fleet(state.bindings)
+        self.journal = Journal(config, state, self.fleet)
+        self.leases = Leases(config.policy, state, self.fleet, self.journal)
+        self.ignored = dict.fromkeys(("repeated", "expired", "flooding"), 0)
+
+    @property
+    def is_stood_down(self) -> bool:
+        return bool(self.state.switches.get("stood_down"))
+
+    def mode(self, cohort: str) -> Mode:
+        return "observe" if self.is_stood_down else self.config.cohort(cohort).mode
+
+    def allowlist(self, cohort: str) -> tuple[Destination, ...] | None:
+        """The configured entries and those that people approved. None if the cohort has neither."""
+        configured = self.config.cohort(cohort).allow
+        added = tuple(Destination.parse(addition.destination) for addition in self.state.additions.within(cohort))
+        return (*(configured or ()), *added) if added else configured
+
+    def bind(self, binding: Binding, now_ns: int) -> None:
+        self.fleet.add(binding, now_ns)
+        self.leases.rebind(binding, now_ns)
+
+    def admit(self, request: Request, now_ns: int) -> Undecided | None:
+        """Take an update in, unless it is old, repeated or one of a flood."""
+        # The lane is part of the key, so that a settled update with sound attribution is not lost behind a weak one.
+        key, table = f"{request.uid}/{request.lane}", self.state.seen
+        seen = table.get(key)
+        if request.expires_ns <= now_ns:
+            self.ignored["expired"] += 1
+        elif seen is not None and seen.expires_ns > now_ns:
+            self.ignored["repeated"] += 1
+            if request.expires_ns > seen.expires_ns:
+                table.put(key, Seen(request.lane, request.expires_ns))
+        elif sum(other.expires_ns > now_ns for other in table.within(request.lane)) >= MAX_UPDATES_A_LANE:
+            self.ignored["flooding"] += 1
+            self.journal.alert_cap(request, f"updates of {request.lane}", "more are ignored for now", now_ns)
+        else:
+            table.put(key, Seen(request.lane, request.expires_ns))
+            undecided = Undecided(key, guards.aimed(request, self.config), now_ns)
+            self.state.undecided.put(key, undecided)
+            return undecided
+        return None
+
+    def is_ready(self, undecided: Undecided, now_ns: int) -> bool:
+        request = undecided.request
+        is_bound = request.attribution is Attribution.BOUND and request.action not in guards.NOT_CONTAINMENT
+        overtook_binding = is_bound and self.fleet.epoch(request.workload, now_ns) is None
+        return not overtook_binding or now_ns >= undecided.arrived_ns + BINDING_WAIT_NS
+
+    def question(self, request: Request, now_ns: int, approver: str | None = None) -> dict[str, Any]:
+        """OPA's input."""
+        epoch = self.fleet.epoch(request.workload, now_ns)
+        return {
+            "request": msgspec.to_builtins(msgspec.structs.asdict(request)),
+            "mode": self.mode(request.cohort),
+            "binding": epoch and epoch.binding.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+            "leases": [tenure.lease.action.value for tenure in self.state.live.within(request.workload)],
+            "approver": approver,
+        }
+
+    def decide(self, undecided: Undecided, opinion: Opinion | None, now_ns: int) -> None:
+        """Settle an admitted update. `opinion` is None only where no OPA is configured."""
+        self.state.undecided.remove(undecided.key)
+        request = undecided.request
+        if request.expires_ns <= now_ns:
+            self.ignored["expired"] += 1
+        elif reason := self._refusal(request, opinion, now_ns):
+            self.journal.record(Outcome.REFUSED, reason, request, now_ns, opinion)
+        elif self.mode(request.cohort) == "observe" and request.action not in guards.NOT_CONTAINMENT:
+            reason = "enforcement is stood down" if self.is_stood_down else "the cohort's mode is observe"
+            self.journal.record(Outcome.OBSERVED, reason, request, now_ns, opinion)
+        elif reason := self._doubt(request, opinion, now_ns):
+            self.journal.ask(request, reason, now_ns, opinion)
+        else:
+            if self.leases.like(request) is None:
+                grant = Grant(request.cohort, request.workload, request.action, now_ns)
+                self.state.grants.put(uid_of(request.uid, now_ns), grant)
+            lease = self._lease(request, request.start_ns(now_ns), now_ns)
+            self.journal.record(Outcome.LEASED, "the cohort's mode is enforce", request, now_ns, opinion, lease=lease)
+
+    def order(
+        self, request: Request, approver: str, opinion: Opinion | None, now_ns: int, dry_run: bool = False
+    ) -> Decision:
+        """A person's own wish. It needs no mode and no cap, but the guards and OPA's refusal hold."""
+        outcome, reason, uid = Outcome.LEASED, _AGREED, None
+        if refusal := self._refusal(request, opinion, now_ns):
+            outcome, reason = Outcome.REFUSED, refusal
+        elif request.action is Action.ALLOW_DESTINATION:
+            outcome, uid = Outcome.ALLOWED, None if dry_run else self._allow(request, approver, now_ns)
+        elif not dry_run:
+            uid = self._lease(request, now_ns, now_ns)
+        return self.journal.record(
+            outcome, reason, request, now_ns, opinion, approver=approver, lease=uid, dry_run=dry_run
+        )
+
+    def approve(self, approval: Approval, approver: str, opinion: Opinion | None, now_ns: int) -> Decision:
+        request = approval.request
+        if approval.held_lease is None:  # a held lease keeps its question until it is really renewed
+            self.state.approvals.remove(approval.uid)
+        if request.action is not Action.RELEASE:
+            return self.order(request, approver, opinion, now_ns)
+        for tenure in self.state.live.within(request.workload):
+            if request.target == Target() or str(request.target) == str(tenure.lease.target):
+                self.leases.release(tenure, _AGREED, now_ns, approver)
+        return self.journal.record(Outcome.RELEASED, _AGREED, request, now_ns, approver=approver)
+
+    def deny(self, approval: Approval, approver: str, now_ns: int) -> Decision:
+        if tenure := self.state.live.get(approval.held_lease or ""):
+            return self.leases.release(tenure, "a person ended the hold", now_ns, approver)
+        self.state.approvals.remove(approval.uid)
+        return self.journal.record(Outcome.DENIED, "a person declined", approval.request, now_ns, approver=approver)
+
+    def withdraw(self, addition: Addition, approver: str, now_ns: int) -> Decision:
+        self.state.additions.remove(addition.uid)
+        reason = "a person took it off the allowlist"
+        return self.journal.record(
+            Outcome.RELEASED, reason, addition.request, now_ns, approver=approver, lease=addition.uid
+        )
+
+    def stand_down(self, approver: str, now_ns: int) -> Decision:
+        """Release everything, and only observe from now on."""
+        self.state.switches.put("stood_down", True)
+        reason = f"every cohort only observes; leases released: {len(self.state.live)}"
+        for tenure in self.state.live:
+            self.leases.release(tenure, "enforcement was stood down", now_ns, approver)
+        for approval in self.state.approvals:
+            if approval.request.action is not Action.ALLOW_DESTINATION:
+                self.deny(approval, approver, now_ns)
+        return self.journal.record(Outcome.SUSPENDED, reason, None, now_ns, approver=approver)
+
+    def resume(self, approver: str, now_ns: int) -> Decision:
+        self.state.switches.remove("stood_down")
+        reason = "each cohort is back in its configured mode"
+        return self.journal.record(Outcome.RESUMED, reason, None, now_ns, approver=approver)
+
+    def tick(self, now_ns: int) -> None:
+        self.leases.tick(now_ns)
+        for approval in self.state.approvals:
+            if approval.lapses_ns is not None and approval.lapses_ns <= now_ns:
+                self.state.approvals.remove(approval.uid)
+                self.journal.record(Outcome.LAPSED, "nobody answered in time", approval.request, now_ns)
+
+    def sweep(self, now_ns: int) -> None:
+        """Forget what can no longer matter. It reads every row, so it is for about once a minute."""
+        state, policy, long_ago_ns = self.state, self.config.policy, now_ns - MEMORY_NS
+        state.seen.remove_where(lambda seen: seen.expires_ns <= now_ns)
+        state.grants.remove_where(lambda grant: grant.time_ns <= now_ns - policy.caps.window_ns)
+        state.released.remove_where(
+            lambda tenure: tenure.lease.time_ns <= long_ago_ns or (bool(tenure.acks) and tenure.is_confirmed)
+        )
+        state.marks.remove_where(lambda time_ns: time_ns <= long_ago_ns)
+        self.fleet.forget(now_ns - policy.max_ttl_ns)
+
+    def _refusal(self, request: Request, opinion: Opinion | None, now_ns: int) -> str | None:
+        if reason := guards.refusal(request, self.fleet.sandbox(request, now_ns), self.config):
+            return reason
+        if opinion is not None and opinion.verdict == "deny":
+            return f"OPA: {opinion.reason}"
+        if len(self.state.live) >= self.state.live.cap and request.action not in guards.NOT_CONTAINMENT:
+            return "the engine holds as many leases as it can"
+        return None
+
+    def _doubt(self, request: Request, opinion: Opinion | None, now_ns: int) -> str | None:
+        if reason := guards.doubt(request, self.config):
+            return reason
+        if self.mode(request.cohort) == "ask":
+            return "the cohort's mode is ask"
+        if opinion is not None and opinion.verdict == "ask":
+            return f"OPA: {opinion.reason}"
+        if self.leases.like(request) is not None:
+            return None
+        if met := guards.cap_met(request, self.state.grants.within(request.cohort), self.config.policy.caps, now_ns):
+            subject, reason = met
+            self.journal.alert_cap(request, subject, f"{reason}; more wait for a person", now_ns)
+        return reason
+
+    def _lease(self, request: Request, start_ns: int, now_ns: int) -> str:
+        return self.leases.grant(request, self.allowlist(request.cohort) or (), start_ns, now_ns)
+
+    def _allow(self, request: Request, approver: str, now_ns: int) -> str:
+        destination = str(guards.destination_of(request.target))
+        uid = uid_of("addition", request.cohort, destination)
+        self.state.additions.put(uid, Addition(uid, now_ns, request, destination, approver))
+        return uid

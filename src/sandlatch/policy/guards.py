@@ -1,0 +1,127 @@
+"""The guards, which hold whatever the mode or OPA says, because an agent can try to steer the response.
+
+Each returns its objection in words, or None.
+"""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from sandlatch.policy.state import Grant, Request
+from sandlatch.schemas import names
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.config.policy import Caps
+from sandlatch.schemas.destinations import Destination, covered
+from sandlatch.schemas.findings import Action, Target
+from sandlatch.schemas.objects import ALERT
+from sandlatch.schemas.policy import Sandbox
+
+MAX_TARGET_LENGTH = 4096
+
+NOT_CONTAINMENT = (Action.ALLOW_DESTINATION, Action.RELEASE)
+"""These loosen rather than tighten, so they make no lease and always need a person."""
+
+
+def refusal(request: Request, sandbox: Sandbox | None, config: Config) -> str | None:
+    """Why this may not happen, even if a person asks for it."""
+    if problem := _malformed(request.action, request.target):
+        return problem
+    if request.action in NOT_CONTAINMENT:
+        return None
+    if not request.workload or not request.attribution.is_seen:
+        return f"attribution is {request.attribution}: no sensor saw which workload did this"
+    if request.severity < ALERT:
+        return "the finding is context, not an alert"
+    if any(fnmatchcase(request.workload, pattern) for pattern in config.policy.protected.workloads):
+        return "the workload is protected"
+    if request.action is Action.BLOCK_DESTINATION and _is_protected(request.target, config):
+        return "the destination is protected"
+    if sandbox is None:
+        return "the workload has no binding, or its binding has ended"
+    if request.action is Action.DENY_RELAUNCH and sandbox.task is None:
+        return "the workload's binding names no task"
+    return None
+
+
+def doubt(request: Request, config: Config) -> str | None:
+    """Why this may happen only if a person agrees."""
+    if request.action is Action.ALLOW_DESTINATION:
+        return "widening an allowlist always needs a person"
+    if request.action is Action.RELEASE:
+        return "an early release always needs a person"
+    if request.rests_on_a_score:
+        return "it rests on an anomaly score alone"
+    # The name beside an address may come from a Host header. Refusing would let any address hide behind it.
+    by_name = replace(request.target, address=None)
+    if request.action is Action.BLOCK_DESTINATION and _is_protected(by_name, config):
+        return "the address was reached under a protected name"
+    return None
+
+
+def cap_met(request: Request, cohort_grants: Sequence[Grant], caps: Caps, now_ns: int) -> tuple[str, str] | None:
+    """The cap that one more automatic lease would pass, as its subject and a reason.
+
+    A cohort counts workloads, so one sandbox's flood takes one place. A workload counts each action apart, so
+    provoking narrow blocks does not use up the block of all egress.
+    """
+    recent = [grant for grant in cohort_grants if grant.time_ns > now_ns - caps.window_ns]
+    own = [grant for grant in recent if grant.workload == request.workload]
+    if sum(grant.action is request.action for grant in own) >= caps.workload:
+        return f"{request.action} on {request.workload}", f"the cap of {caps.workload} for each workload is met"
+    if not own and len({grant.workload for grant in recent}) >= caps.cohort:
+        return f"cohort {request.cohort}", f"the cap of {caps.cohort} for each cohort is met"
+    return None
+
+
+def aimed(request: Request, config: Config) -> Request:
+    """Give the target one spelling, and a name the address of what carried it, unless that is protected.
+
+    No firewall can match a name. What it can do is cut this one sandbox off from the resolver that it tunnels through.
+    """
+    target = request.target
+    if request.action is Action.ALLOW_DESTINATION or _malformed(request.action, target):
+        return request
+    target = replace(
+        target,
+        address=target.address and names.address(target.address),
+        domain=target.domain and names.hostname(target.domain),
+    )
+    if request.action is Action.BLOCK_DESTINATION and not target.address and not _is_protected(target, config):
+        host, port = names.split_host_port(target.via or "")
+        if names.is_address(host) and not names.is_loopback(names.address(host)):
+            carrier = replace(target, address=names.address(host), port=port)
+            target = target if _is_protected(carrier, config) else carrier
+    return replace(request, target=target)
+
+
+def _is_protected(target: Target, config: Config) -> bool:
+    """By its address if it has one, since that is what would be blocked."""
+    protected = (*config.policy.protected.destinations, *config.network.proxies)
+    return covered(protected, target.address, None if target.address else target.domain, target.port)
+
+
+def _malformed(action: Action, target: Target) -> str | None:
+    if any(len(text or "") > MAX_TARGET_LENGTH for text in (target.domain, target.via, target.path, target.credential)):
+        return f"the target is longer than {MAX_TARGET_LENGTH} characters"
+    if target.port is not None and not 0 <= target.port <= 65535:
+        return "the target's port is out of range"
+    if action is Action.ALLOW_DESTINATION:
+        return None if destination_of(target) else "the target is not a destination"
+    if target.address is not None and not names.is_address(target.address):
+        return "the target's address is not an IP address"
+    if action is Action.BLOCK_DESTINATION and not (target.address or target.domain):
+        return "the target names no address or domain"
+    if action in (Action.DENY_FILE, Action.DENY_EXEC) and not (target.path or "").startswith("/"):
+        return "the target is not an absolute path"
+    if action is Action.REVOKE_CREDENTIAL and not target.credential:
+        return "the target names no credential"
+    return None
+
+
+def destination_of(target: Target) -> Destination | None:
+    """The allowlist entry that a target stands for. A name is preferred, as addresses move."""
+    try:
+        return Destination.parse(names.join_host_port(target.domain or target.address or "", target.port))
+    except ValueError:
+        return None

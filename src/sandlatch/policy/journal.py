@@ -1,0 +1,108 @@
+"""What the decision core says: decisions, questions for people, its own alerts, and leases."""
+
+from msgspec.structs import replace
+
+from sandlatch.policy import alerts
+from sandlatch.policy.fleet import Fleet
+from sandlatch.policy.state import Approval, Opinion, Request, State
+from sandlatch.schemas.conclusions import new_finding
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.findings import Action, Finding, Hit
+from sandlatch.schemas.policy import POLICY_FORMAT, Decision, Lease, Outcome
+from sandlatch.schemas.uids import uid_of
+
+MAX_QUESTIONS_A_LANE = 20
+
+Output = Lease | Decision | Finding | Approval
+
+
+class Journal:
+    def __init__(self, config: Config, state: State, fleet: Fleet) -> None:
+        self._state = state
+        self._fleet = fleet
+        self._window_ns = max(config.policy.caps.window_ns, 1)
+        self._version = uid_of(config.model_dump(mode="json", include={"cohorts", "network", "policy"}))[:12]
+        self._outputs: list[Output] = []
+
+    def emit(self, output: Output) -> None:
+        self._outputs.append(output)
+
+    def drain(self) -> list[Output]:
+        outputs, self._outputs = self._outputs, []
+        return outputs
+
+    def record(
+        self,
+        outcome: Outcome,
+        reason: str,
+        request: Request | None,
+        now_ns: int,
+        opinion: Opinion | None = None,
+        *,
+        approver: str | None = None,
+        lease: str | None = None,
+        dry_run: bool = False,
+    ) -> Decision:
+        decision = Decision(
+            decision=POLICY_FORMAT,
+            uid=uid_of("decision", outcome, reason, request and request.uid, lease, now_ns),
+            time_ns=now_ns,
+            outcome=outcome,
+            reason=reason,
+            policy_version=f"{self._version}+{opinion.version}" if opinion and opinion.version else self._version,
+            approver=approver,
+            lease=lease,
+        )
+        if request is not None:
+            decision = replace(
+                decision,
+                workload=request.workload or None,
+                cohort=request.cohort,
+                action=request.action,
+                target=request.target,
+                update=request.uid if request.rule else None,
+                findings=request.findings,
+            )
+        if not dry_run:
+            self.emit(decision)
+        return decision
+
+    def ask(self, request: Request, reason: str, now_ns: int, opinion: Opinion | None = None) -> None:
+        """Put a question to people, unless they already have it or too many like it."""
+        waiting = [approval.request for approval in self._state.approvals.within(request.workload)]
+        is_flood = sum(other.lane == request.lane for other in waiting) >= MAX_QUESTIONS_A_LANE
+        if any(other.effect == request.effect for other in waiting):
+            self.record(Outcome.ASKED, "the same question is already waiting", request, now_ns, opinion)
+        elif is_flood and request.action is not Action.ALLOW_DESTINATION:
+            self.record(Outcome.REFUSED, f"{reason}, and too many like it are waiting", request, now_ns, opinion)
+        else:
+            self.open_approval(request, reason, now_ns)
+            self.record(Outcome.ASKED, reason, request, now_ns, opinion)
+
+    def open_approval(self, request: Request, reason: str, now_ns: int, held_lease: str | None = None) -> None:
+        approval = Approval(
+            uid=uid_of("approval", request.uid, request.action, now_ns),
+            time_ns=now_ns,
+            request=request,
+            reason=reason,
+            owner=self._fleet.scope(request.workload, request.cohort, now_ns).owner,
+            lapses_ns=None if held_lease else request.start_ns(now_ns) + request.ttl_ns,
+            held_lease=held_lease,
+        )
+        self._state.approvals.put(approval.uid, approval)
+        self.emit(approval)
+
+    def is_first(self, mark: str, now_ns: int) -> bool:
+        if self._state.marks.get(mark) is not None:
+            return False
+        self._state.marks.put(mark, now_ns)
+        return True
+
+    def alert(self, hit: Hit, request: Request, now_ns: int) -> None:
+        self.emit(new_finding(hit, self._fleet.scope(request.workload, request.cohort, now_ns), now_ns))
+
+    def alert_cap(self, request: Request, subject: str, reason: str, now_ns: int) -> None:
+        """Once a window, so that the alert about a flood is not itself one."""
+        hit = alerts.cap_met(subject, reason, now_ns // self._window_ns)
+        if self.is_first(hit.subject, now_ns):
+            self.alert(hit, request, now_ns)

@@ -1,0 +1,192 @@
+"""The decision core with a clock, a file, OPA and a webhook around it. It knows nothing of Kafka.
+
+Every method runs on the event loop. A `take_` method has saved its input by the time it returns, so a consumer may then
+commit its offset. Each step goes in this order:
+
+1. Change the state.   A crash here loses the step, and the input is delivered again.
+2. Save it.            A crash after this loses only messages, which the next start sends again.
+3. Send the leases, and only then the records, since containment is what is waited for.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from itertools import count
+
+from sandlatch.policy import announcements
+from sandlatch.policy.engine import MEMORY_NS, Engine
+from sandlatch.policy.opa import OpaClient
+from sandlatch.policy.state import Approval, Opinion, Request, State, Undecided
+from sandlatch.policy.store import Store
+from sandlatch.policy.tasks import Tasks, surviving
+from sandlatch.policy.webhook import Outbox
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.config.paths import state_folder
+from sandlatch.schemas.destinations import Destination
+from sandlatch.schemas.findings import Finding, Incident, IncidentStatus, PolicyUpdate
+from sandlatch.schemas.policy import Ack, Decision, Lease
+from sandlatch.schemas.scope import scope_of
+from sandlatch.schemas.times import MILLISECOND
+
+TICK_S = 0.25
+_TICKS_A_SWEEP = 240
+
+
+class PolicyService:
+    """Use `open`. Leases and records are delivered at least once, under the same uids."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        store: Store,
+        on_lease: Callable[[Lease], None],
+        on_record: Callable[[Decision | Finding], None],
+    ) -> None:
+        self.engine = engine
+        self._state = engine.state
+        self._store = store
+        self._on_lease = on_lease
+        self._on_record = on_record
+        policy = engine.config.policy
+        self._opa = OpaClient(policy.opa) if policy.opa else None
+        self._outbox = Outbox(policy.webhook, self._state.outbox, store.save) if policy.webhook else None
+        self._tasks = Tasks()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, config: Config, on_lease: Callable[[Lease], None], on_record: Callable[[Decision | Finding], None]
+    ) -> AsyncIterator["PolicyService"]:
+        """Load the state, send again what a crash may have kept back, and keep time until the block ends."""
+        state = State()
+        async with AsyncExitStack() as stack:
+            store = stack.enter_context(
+                closing(Store(config.policy.state or state_folder() / "policy.db", state.tables()))
+            )
+            service = cls(Engine(config, state), store, on_lease, on_record)
+            stack.push_async_callback(service._stop)
+            service._start()
+            yield service
+
+    def take_update(self, update: PolicyUpdate) -> None:
+        """Without OPA, the lease has been saved and sent when this returns."""
+        now_ns = time.time_ns()
+        if undecided := self.engine.admit(Request.of(update), now_ns):
+            self._advance(undecided, now_ns)
+        self.flush()
+
+    def take_binding(self, binding: Binding) -> None:
+        now_ns = time.time_ns()
+        self.engine.bind(binding, now_ns)
+        for undecided in self._state.undecided.within(binding.workload):
+            self._advance(undecided, now_ns)
+        self.flush()
+
+    def take_ack(self, ack: Ack) -> None:
+        self.engine.leases.acknowledge(ack)
+        self.flush()
+
+    def take_incident(self, incident: Incident) -> None:
+        now_ns = time.time_ns()
+        is_forgotten = incident.end_time * MILLISECOND < now_ns - MEMORY_NS
+        if self._outbox is None or is_forgotten or incident.status_id == IncidentStatus.CLOSED:
+            return
+        scope = scope_of(incident.metadata)
+        owner = scope.owner or self.engine.fleet.scope(scope.key, scope.cohort, now_ns).owner
+        letter = announcements.of_incident(incident, owner, now_ns)
+        if self.engine.journal.is_first(letter.uid, now_ns):
+            self._outbox.post(letter)
+            self.flush()
+
+    def leases(self, workload: str) -> list[Lease]:
+        """Those in force on a workload now, whether or not an enforcer could apply them."""
+        now_ns = time.time_ns()
+        return [tenure.lease for tenure in self._state.live.within(workload) if tenure.lease.in_force(now_ns)]
+
+    def allowlist(self, cohort: str) -> tuple[Destination, ...] | None:
+        """The cohort's configured allowlist, with what people have added. None if it has neither."""
+        return self.engine.allowlist(cohort)
+
+    async def opinion(self, request: Request, approver: str | None = None) -> Opinion | None:
+        if self._opa is None:
+            return None
+        return await self._opa.ask(self.engine.question(request, time.time_ns(), approver))
+
+    def flush(self) -> None:
+        """Save what the engine has done, then send it."""
+        leases: list[Lease] = []
+        records: list[Decision | Finding] = []
+        for output in self.engine.journal.drain():
+            if isinstance(output, Lease):
+                leases.append(output)
+            elif isinstance(output, Decision):
+                self._state.decisions.put(output.uid, output)
+                records.append(output)
+            elif isinstance(output, Finding):
+                self._state.alerts.put(output.metadata.uid, output)
+                records.append(output)
+            if self._outbox and isinstance(output, Approval):
+                self._outbox.post(announcements.of_approval(output))
+            elif self._outbox and isinstance(output, Finding):
+                self._outbox.post(announcements.of_alert(output))
+        self._store.save()
+        for lease in leases:
+            self._on_lease(lease)
+        for record in records:
+            self._on_record(record)
+
+    def _advance(self, undecided: Undecided, now_ns: int) -> None:
+        if not self.engine.is_ready(undecided, now_ns):
+            return
+        if self._opa is None:
+            self.engine.decide(undecided, None, now_ns)
+        else:
+            # One call at a time for each lane, so that a flood queues behind itself and not before others.
+            lane = undecided.request.lane
+            self._tasks.start_once(f"opa/{lane}", lambda: self._consult(undecided.request.workload, lane))
+
+    async def _consult(self, workload: str, lane: str) -> None:
+        while undecided := self._next_ready(workload, lane):
+            opinion = await self.opinion(undecided.request)
+            self.engine.decide(undecided, opinion, time.time_ns())
+            self.flush()
+
+    def _next_ready(self, workload: str, lane: str) -> Undecided | None:
+        now_ns, waiting = time.time_ns(), self._state.undecided.within(workload)
+        return next(
+            (each for each in waiting if each.request.lane == lane and self.engine.is_ready(each, now_ns)), None
+        )
+
+    def _start(self) -> None:
+        for decision in self._state.decisions:
+            self._on_record(decision)
+        for alert in self._state.alerts:
+            self._on_record(alert)
+        self.engine.leases.resend(time.time_ns())
+        self._tick()
+        self._tasks.start_once("clock", self._keep_time)
+        if self._outbox:
+            self._tasks.start_once("outbox", self._outbox.run)
+
+    async def _keep_time(self) -> None:
+        for ticks in count(1):
+            await asyncio.sleep(TICK_S)
+            if ticks % _TICKS_A_SWEEP == 0:
+                self.engine.sweep(time.time_ns())
+            with surviving("the policy engine's tick"):
+                self._tick()
+
+    def _tick(self) -> None:
+        now_ns = time.time_ns()
+        self.engine.tick(now_ns)
+        for undecided in self._state.undecided:
+            self._advance(undecided, now_ns)
+        self.flush()
+
+    async def _stop(self) -> None:
+        await self._tasks.cancel()
+        for client in (self._opa, self._outbox):
+            if client is not None:
+                await client.close()

@@ -1,0 +1,186 @@
+"""What the policy engine remembers. Every row is plain data, and its field names are part of the stored format."""
+
+from operator import attrgetter
+from typing import Any, Literal
+
+from sandlatch.policy.table import Table
+from sandlatch.schemas.findings import Action, Basis, Finding, PolicyUpdate, Target
+from sandlatch.schemas.objects import ALERT, FrozenShape
+from sandlatch.schemas.policy import Ack, AckStatus, Decision, Lease, LeaseState
+from sandlatch.schemas.scope import Attribution, scope_of
+from sandlatch.schemas.times import MILLISECOND
+
+_SCORES = (Basis.STATISTICS, Basis.MODEL)
+_by_request_workload = attrgetter("request.workload")
+
+
+class Request(FrozenShape, frozen=True):
+    """A wish that something be done, from a detection or from a person."""
+
+    uid: str
+    workload: str
+    """Empty if none is known, as for an addition to a cohort's allowlist."""
+    cohort: str
+    action: Action
+    target: Target
+    time_ns: int
+    ttl_ns: int
+    attribution: Attribution = Attribution.BOUND
+    basis: Basis = Basis.RULE
+    severity: int = int(ALERT)
+    rule: str | None = None
+    findings: tuple[str, ...] = ()
+    summary: str = ""
+
+    @classmethod
+    def of(cls, update: PolicyUpdate) -> "Request":
+        scope, detail = scope_of(update.metadata), update.unmapped
+        return cls(
+            uid=update.metadata.uid,
+            workload=scope.workload or "",
+            cohort=scope.cohort,
+            action=detail.action,
+            target=detail.target,
+            time_ns=detail.time_ns,
+            ttl_ns=(detail.expires_time - detail.time_ns // MILLISECOND) * MILLISECOND,
+            attribution=scope.attribution,
+            basis=detail.basis,
+            severity=update.severity_id,
+            rule=detail.rule,
+            findings=tuple(detail.findings),
+            summary=update.message,
+        )
+
+    @property
+    def expires_ns(self) -> int:
+        return self.time_ns + self.ttl_ns
+
+    def start_ns(self, now_ns: int) -> int:
+        """When its time to live starts. An event dated in the future earns no longer than was asked for."""
+        return min(self.time_ns, now_ns)
+
+    @property
+    def effect(self) -> tuple[Action, str, str]:
+        """Equal for two requests about one workload that would do the same thing."""
+        return self.action, str(self.target), self.cohort
+
+    @property
+    def rests_on_a_score(self) -> bool:
+        return self.basis in _SCORES
+
+    @property
+    def lane(self) -> str:
+        """What shares a quota. Noise of one kind, forged or not, cannot crowd out a workload's other updates."""
+        is_sound = self.attribution.is_seen and not self.rests_on_a_score and self.severity >= ALERT
+        return f"{self.action}/{'sound' if is_sound else 'weak'}/{self.workload or self.cohort}"
+
+
+class Opinion(FrozenShape, frozen=True):
+    """What OPA said."""
+
+    verdict: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    version: str = ""
+
+
+class Seen(FrozenShape, frozen=True):
+    lane: str
+    expires_ns: int
+
+
+class Undecided(FrozenShape, frozen=True):
+    """An update that waits for OPA or for its workload's binding."""
+
+    key: str
+    request: Request
+    arrived_ns: int
+
+
+class Approval(FrozenShape, frozen=True):
+    """A question for a person."""
+
+    uid: str
+    time_ns: int
+    request: Request
+    reason: str
+    owner: str | None = None
+    lapses_ns: int | None = None
+    held_lease: str | None = None
+    """Set when the question is whether to keep this lease. Such a question never lapses."""
+
+
+class Tenure(FrozenShape, frozen=True):
+    """A lease, with what it came from and what enforcers have said about it."""
+
+    lease: Lease
+    request: Request
+    confirm_by_ns: int
+    acks: tuple[Ack, ...] = ()
+    """The latest from each enforcer."""
+    alerted: bool = False
+
+    @property
+    def is_live(self) -> bool:
+        return self.lease.state is not LeaseState.RELEASED
+
+    @property
+    def is_confirmed(self) -> bool:
+        current = {ack.status for ack in self.acks if ack.revision == self.lease.revision}
+        if self.is_live:
+            return AckStatus.APPLIED in current and AckStatus.FAILED not in current
+        return all(ack.status in (AckStatus.RELEASED, AckStatus.UNSUPPORTED) for ack in self.acks)
+
+
+class Grant(FrozenShape, frozen=True):
+    """An automatic lease, counted towards the caps."""
+
+    cohort: str
+    workload: str
+    action: Action
+    time_ns: int
+
+
+class Addition(FrozenShape, frozen=True):
+    """A destination that a person added to a cohort's allowlist."""
+
+    uid: str
+    time_ns: int
+    request: Request
+    destination: str
+    approver: str
+
+
+class BindingLine(FrozenShape, frozen=True):
+    workload: str
+    line: str
+
+
+class Letter(FrozenShape, frozen=True):
+    """An announcement that the webhook has not yet accepted."""
+
+    uid: str
+    time_ns: int
+    body: str
+
+
+class State:
+    def __init__(self) -> None:
+        self.seen = Table("seen", Seen, 200_000, attrgetter("lane"))
+        self.undecided = Table("undecided", Undecided, 20_000, _by_request_workload)
+        self.approvals = Table("approvals", Approval, 50_000, _by_request_workload)
+        self.live = Table("live", Tenure, 20_000, _by_request_workload)
+        """Never filled to its cap: an evicted lease would be stuck."""
+        self.released = Table("released", Tenure, 20_000)
+        self.grants = Table("grants", Grant, 100_000, attrgetter("cohort"))
+        self.additions = Table("additions", Addition, 100_000, attrgetter("request.cohort"))
+        self.bindings = Table("bindings", BindingLine, 500_000)
+        self.marks = Table("marks", int, 100_000)
+        """When each alert and announcement was made, so that none is repeated."""
+        self.decisions = Table("decisions", Decision, 1_000)
+        self.alerts = Table("alerts", Finding, 100)
+        """The latest of each, which a crash may have kept from reaching the lake."""
+        self.outbox = Table("outbox", Letter, 10_000)
+        self.switches = Table("switches", bool, 1)
+
+    def tables(self) -> list[Table[Any]]:
+        return list(vars(self).values())

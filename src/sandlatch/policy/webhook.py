@@ -1,0 +1,117 @@
+"""Signed webhooks, in the Standard Webhooks format, and the outbox that retries announcements."""
+
+import asyncio
+import base64
+import binascii
+import hmac
+import logging
+import time
+from collections.abc import Callable
+
+import httpx
+import msgspec
+
+from sandlatch.policy.state import Letter
+from sandlatch.policy.table import Table
+from sandlatch.schemas.config.policy import Webhook
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.times import DAY, format_time
+
+WEBHOOK_FORMAT = 1
+GIVE_UP_AFTER_NS = DAY
+
+_TIMEOUT_S = 10
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 60.0
+_log = logging.getLogger(__name__)
+
+
+class DeliveryError(Exception):
+    pass
+
+
+def letter(kind: str, uid: str, time_ns: int, /, **data: object) -> Letter:
+    body = {"webhook": WEBHOOK_FORMAT, "type": kind, "timestamp": format_time(time_ns), "data": data}
+    return Letter(uid, time_ns, msgspec.json.encode(body).decode())
+
+
+def _key(secret: str) -> bytes:
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except binascii.Error:
+        raise SandlatchError("a webhook secret that starts with whsec_ must go on in base64") from None
+
+
+class Sender:
+    def __init__(self, config: Webhook) -> None:
+        self._url = str(config.url)
+        self._key = _key(config.secret.read())
+        self._http = httpx.AsyncClient(timeout=None)
+
+    async def send(self, letter: Letter) -> None:
+        """Raises DeliveryError, whose text never has the URL: many hold a token."""
+        timestamp = str(int(time.time()))
+        signature = hmac.digest(self._key, f"{letter.uid}.{timestamp}.{letter.body}".encode(), "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": letter.uid,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            # Streamed, so that a reply's body is never read.
+            async with (
+                asyncio.timeout(_TIMEOUT_S),
+                self._http.stream("POST", self._url, content=letter.body, headers=headers) as response,
+            ):
+                if not response.is_success:
+                    raise DeliveryError(f"the webhook answered with status {response.status_code}")
+        except (httpx.HTTPError, TimeoutError) as error:
+            raise DeliveryError(f"the webhook could not be reached ({type(error).__name__})") from None
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+class Outbox:
+    """Delivers each letter at least once, under the same `webhook-id`."""
+
+    def __init__(self, config: Webhook, letters: Table[Letter], save: Callable[[], None]) -> None:
+        self._sender = Sender(config)
+        self._letters = letters
+        self._save = save
+        self._posted = asyncio.Event()
+
+    def post(self, letter: Letter) -> None:
+        self._letters.put(letter.uid, letter)
+        self._posted.set()
+
+    async def run(self) -> None:
+        retry_s = _FIRST_RETRY_S
+        while True:
+            self._posted.clear()
+            if (oldest := next(iter(self._letters), None)) is None:
+                await self._posted.wait()
+            elif await self._deliver(oldest):
+                retry_s = _FIRST_RETRY_S
+            else:
+                await asyncio.sleep(retry_s)
+                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+
+    async def _deliver(self, letter: Letter) -> bool:
+        try:
+            await self._sender.send(letter)
+        except DeliveryError as error:
+            is_stale = time.time_ns() - letter.time_ns > GIVE_UP_AFTER_NS
+            _log.warning("%s; %s announcement %s", error, "giving up on" if is_stale else "will retry", letter.uid)
+            self._letters.remove(letter.uid)
+            if not is_stale:  # it goes to the back, so that one which is always refused holds up no other
+                self._letters.put(letter.uid, letter)
+            return is_stale
+        self._letters.remove(letter.uid)
+        self._save()
+        return True
+
+    async def close(self) -> None:
+        await self._sender.close()

@@ -1,0 +1,310 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sandlatch.policy.engine import BINDING_WAIT_NS, MAX_UPDATES_A_LANE, Engine
+from sandlatch.policy.state import Opinion, Request, State
+from sandlatch.schemas.findings import Basis, Finding, Target
+from sandlatch.schemas.policy import Ack, AckStatus, Decision, Lease
+from sandlatch.schemas.times import DAY, HOUR, MINUTE, SECOND
+from tests.support.policy import FAR, binding, config, update
+
+START = 1_800_000_000 * SECOND
+ALLOW = Opinion("allow", version="v7")
+
+
+class Fleet:
+    """An engine with a clock to turn, and three bound sandboxes."""
+
+    def __init__(self, **settings):
+        self.engine, self.now, self.said = Engine(config(**settings), State()), START, []
+        for number, name in enumerate("abc", start=1):
+            self.bind(f"sbx-{name}", addresses=f"10.0.0.{number}", task=f"task-{name}", owner=f"team-{name}")
+
+    def bind(self, workload, **fields):
+        self.engine.bind(binding(workload, **fields), self.now)
+
+    def send(self, *args, opinion=None, **fields):
+        """The outcome of an update, or None if it was not decided."""
+        before = len(self.all(Decision))
+        undecided = self.engine.admit(Request.of(update(*args, **{"at": self.now} | fields)), self.now)
+        if undecided and self.engine.is_ready(undecided, self.now):
+            self.engine.decide(undecided, opinion, self.now)
+        return next((decision.outcome for decision in self.all(Decision)[before:]), None)
+
+    def wait(self, duration):
+        self.now += duration
+        self.engine.tick(self.now)
+        self.engine.sweep(self.now)
+
+    def ack(self, status, enforcer="nftables"):
+        lease = self.all(Lease)[-1]
+        ack = Ack(1, "ack", self.now, lease.uid, lease.revision, lease.workload, enforcer, AckStatus(status))
+        self.engine.leases.acknowledge(ack)
+
+    def all(self, kind):
+        self.said += self.engine.journal.drain()
+        return [output for output in self.said if isinstance(output, kind)]
+
+    @property
+    def live(self):
+        return [tenure.lease for tenure in self.engine.state.live]
+
+    @property
+    def waiting(self):
+        return list(self.engine.state.approvals)
+
+    @property
+    def alerts(self):
+        return [finding.finding_info.analytic.uid for finding in self.all(Finding)]
+
+
+@pytest.mark.parametrize(("mode", "outcome"), [("observe", "observed"), ("ask", "asked"), ("enforce", "leased")])
+def test_the_mode_decides_and_opa_cannot_raise_it(mode, outcome):
+    fleet = Fleet(mode=mode)
+    assert fleet.send(opinion=ALLOW) == outcome
+    assert len(fleet.live) == (mode == "enforce")
+
+
+GUARDED = {
+    "a forged trace id": ({"attribution": "claimed"}, "refused"),
+    "no workload": ({"attribution": "none", "workload": ""}, "refused"),
+    "no binding": ({"attribution": "observed", "workload": "stranger"}, "refused"),
+    "context": ({"severity": 2}, "refused"),
+    "a model's score": ({"basis": Basis.MODEL}, "asked"),
+    "a statistic": ({"basis": Basis.STATISTICS}, "asked"),
+    "a protected workload": ({"workload": "sbx-c"}, "refused"),
+    "a protected address": ({"target": Target(address="192.0.2.9", port=1)}, "refused"),
+    "the same, IPv4-mapped": ({"target": Target(address="::ffff:192.0.2.9")}, "refused"),
+    "a protected name": ({"target": Target(domain="Logs.Example.Test.", via="10.0.0.53:53")}, "refused"),
+    "a protected name on any address": ({"target": Target("203.0.113.7", 80, "logs.example.test")}, "asked"),
+    "the proxy": ({"target": Target(address="10.0.0.80", port=3128)}, "refused"),
+    "the proxy's whole host": ({"target": Target(address="10.0.0.80")}, "refused"),
+    "text for an address": ({"target": Target(address="1.2.3.4; flush ruleset")}, "refused"),
+    "an impossible port": ({"target": Target(address="1.2.3.4", port=70000)}, "refused"),
+    "a relative path": ({"action": "deny_file", "target": Target(path="id_rsa")}, "refused"),
+    "a wider allowlist": ({"action": "allow_destination", "target": FAR}, "asked"),
+    "an early release": ({"action": "release"}, "asked"),
+}
+
+
+@pytest.mark.parametrize(("fields", "outcome"), GUARDED.values(), ids=GUARDED)
+def test_guards_hold_whatever_opa_says(fields, outcome):
+    protected = {"workloads": "*-c", "destinations": ["192.0.2.0/24", "logs.example.test"]}
+    fleet = Fleet(protected=protected, network={"proxies": "10.0.0.80:3128"})
+    assert fleet.send(opinion=ALLOW, **fields) == outcome
+    assert not fleet.all(Lease)
+
+
+def test_a_decision_records_its_findings_policy_and_approver():
+    fleet = Fleet(mode="ask")
+    fleet.send()
+    decision = fleet.engine.approve(fleet.waiting[0], "ana", ALLOW, fleet.now)
+    cause = update(at=START)
+    assert (decision.outcome, decision.approver, decision.lease) == ("leased", "ana", fleet.live[0].uid)
+    assert (decision.update, decision.findings) == (cause.metadata.uid, tuple(cause.unmapped.findings))
+    assert decision.policy_version.endswith("+v7")
+    other = Fleet(mode="ask", caps={"cohort": 1})
+    other.send(opinion=ALLOW)
+    assert other.all(Decision)[0].policy_version != decision.policy_version
+
+
+def test_a_repeated_or_replayed_update_changes_nothing():
+    fleet = Fleet()
+    fleet.send()
+    fleet.engine.leases.release(next(iter(fleet.engine.state.live)), "by hand", fleet.now, "ana")
+    for pause in (0, MINUTE, 30 * DAY):
+        fleet.wait(pause)
+        assert fleet.send(at=START) is None
+    assert [lease.state for lease in fleet.all(Lease)] == ["active", "released"]
+
+
+def test_a_settled_update_with_sound_attribution_is_not_lost_behind_a_claimed_one():
+    fleet = Fleet()
+    assert [fleet.send(attribution=each) for each in ("claimed", "bound", "bound")] == ["refused", "leased", None]
+
+
+def test_an_event_dated_next_year_earns_no_longer_a_lease():
+    fleet = Fleet()
+    fleet.send(at=START + 365 * DAY)
+    assert fleet.live[0].expires_ns == START + 15 * MINUTE
+
+
+def test_a_second_finding_renews_the_lease_that_is_there():
+    fleet = Fleet(caps={"workload": 1})
+    fleet.send()
+    fleet.wait(MINUTE)
+    assert fleet.send(subject="again") == "leased"
+    (lease,) = fleet.live
+    assert (lease.revision, lease.expires_ns, len(lease.findings)) == (2, START + 16 * MINUTE, 2)
+
+
+def test_an_update_waits_for_the_binding_that_it_overtook():
+    fleet = Fleet()
+    assert fleet.send(workload="late") is None
+    (undecided,) = fleet.engine.state.undecided
+    assert fleet.engine.is_ready(undecided, fleet.now + BINDING_WAIT_NS)
+    fleet.bind("late")
+    assert fleet.engine.is_ready(undecided, fleet.now)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_lease_never_lands_on_the_next_holder_of_an_address(dated):
+    fleet = Fleet()
+    fleet.send("block_egress")
+    fleet.wait(SECOND)
+    fleet.bind("next", addresses="10.0.0.1", **({"from": fleet.now} if dated else {}))
+    fleet.send(at=START)
+    assert [lease.sandbox.addresses for lease in fleet.live] == [(), ()]
+
+
+def test_a_binding_that_has_not_started_does_not_get_its_address_yet():
+    fleet = Fleet()
+    fleet.bind("next", addresses="10.0.0.1", **{"from": START + HOUR})
+    fleet.send(workload="next")
+    assert fleet.live[0].sandbox.addresses == ()
+
+
+def test_a_lease_follows_a_new_address_of_its_workload():
+    fleet = Fleet()
+    fleet.send()
+    fleet.bind("sbx-a", addresses="fd00::1")
+    assert fleet.live[0].sandbox.addresses == ("10.0.0.1", "fd00::1")
+
+
+def test_a_lease_ends_with_its_binding_unless_it_is_about_the_task():
+    fleet = Fleet()
+    fleet.send("pause")
+    fleet.bind("sbx-a", until=START + SECOND)
+    fleet.wait(SECOND)
+    assert (fleet.send("kill"), fleet.send("deny_relaunch")) == ("refused", "leased")
+    assert [(lease.action, lease.sandbox.task) for lease in fleet.live] == [("deny_relaunch", "task-a")]
+
+
+def test_a_late_update_does_not_land_on_a_warm_sandboxs_next_use():
+    fleet = Fleet()
+    fleet.bind("sbx-a", until=START + SECOND)
+    fleet.wait(2 * SECOND)
+    fleet.bind("sbx-a", task="another", **{"from": fleet.now})
+    assert (fleet.send("kill", at=START), fleet.send("pause")) == ("refused", "leased")
+
+
+def test_one_sandboxs_flood_uses_up_neither_the_others_cap_nor_its_own_wider_block():
+    fleet = Fleet(caps={"workload": 3, "cohort": 2})
+    flood = [fleet.send(target=Target(address="203.0.113.7", port=port)) for port in range(MAX_UPDATES_A_LANE + 50)]
+    assert (flood.count("leased"), flood.count(None), len(fleet.waiting)) == (3, 50, 20)
+    assert (fleet.send("block_egress"), fleet.send(workload="sbx-b")) == ("leased", "leased")
+    assert fleet.alerts == ["policy.cap_met"] * 2
+
+
+def test_a_flood_of_forgeries_does_not_blind_the_engine_to_their_victim():
+    fleet = Fleet()
+    for number in range(MAX_UPDATES_A_LANE + 1):
+        fleet.send(attribution="claimed", subject=str(number))
+    assert fleet.send() == "leased"
+
+
+def test_a_cohorts_cap_asks_and_alerts_until_its_window_passes():
+    fleet = Fleet(caps={"cohort": 2})
+    assert [fleet.send(workload=f"sbx-{name}") for name in "abc"] == ["leased", "leased", "asked"]
+    assert fleet.alerts == ["policy.cap_met"]
+    fleet.wait(HOUR)
+    assert fleet.send(workload="sbx-c") == "leased"
+
+
+def test_at_expiry_a_narrow_lease_is_released_and_a_wide_one_is_held():
+    fleet = Fleet()
+    fleet.send()
+    fleet.send("block_egress")
+    fleet.wait(15 * MINUTE)
+    fleet.wait(30 * DAY)
+    assert [(lease.action, lease.state, lease.in_force(fleet.now)) for lease in fleet.live] == [
+        ("block_egress", "held", True)
+    ]
+    fleet.engine.approve(fleet.waiting[0], "ana", None, fleet.now)
+    assert (fleet.live[0].state, fleet.waiting) == ("active", [])
+    fleet.wait(15 * MINUTE)
+    fleet.engine.deny(fleet.waiting[0], "ana", fleet.now)
+    assert (fleet.live, fleet.waiting) == ([], [])
+
+
+def test_an_unanswered_question_lapses():
+    fleet = Fleet(mode="ask")
+    fleet.send()
+    fleet.wait(15 * MINUTE)
+    assert (fleet.waiting, fleet.all(Decision)[-1].outcome) == ([], "lapsed")
+
+
+def test_an_approval_is_checked_against_the_guards_again():
+    fleet = Fleet(mode="ask")
+    fleet.send()
+    fleet.bind("sbx-a", until=START + 1)
+    assert fleet.engine.approve(fleet.waiting[0], "ana", None, START + SECOND).outcome == "refused"
+
+
+@pytest.mark.parametrize(
+    ("acks", "alerts"), [([], 1), (["applied"], 0), (["unsupported"], 1), (["applied", "failed"], 1)], ids=str
+)
+def test_a_lease_that_is_not_confirmed_in_time_is_one_alert(acks, alerts):
+    fleet = Fleet()
+    fleet.send()
+    for number, status in enumerate(acks):
+        fleet.ack(status, f"enforcer-{number}")
+    fleet.wait(10 * SECOND)
+    fleet.wait(10 * SECOND)
+    assert fleet.alerts == ["policy.lease_unconfirmed"] * alerts
+
+
+def test_a_release_that_is_not_confirmed_is_an_alert():
+    fleet = Fleet()
+    fleet.send()
+    fleet.ack("applied")
+    fleet.wait(15 * MINUTE)
+    fleet.wait(10 * SECOND)
+    assert "the release of block_destination" in fleet.all(Finding)[0].message
+
+
+def test_a_name_is_blocked_at_its_resolver_but_never_at_the_proxy():
+    fleet = Fleet(network={"proxies": "10.0.0.80:3128"})
+    fleet.send(target=Target(domain="t.other.test", via="10.0.0.53:53"))
+    fleet.ack("applied")
+    fleet.send(target=Target(domain="files.other.test", via="10.0.0.80:3128"))
+    assert [str(lease.target) for lease in fleet.live] == ["10.0.0.53:53", "files.other.test"]
+    fleet.wait(10 * SECOND)
+    assert [approval.request.action for approval in fleet.waiting] == ["block_egress"]
+
+
+def test_an_approved_destination_joins_the_allowlist_and_is_spared():
+    fleet = Fleet(allow=["192.0.2.10"])
+    fleet.send("allow_destination", Target(domain="pypi.example.test", port=443), workload="", attribution="none")
+    assert len(fleet.engine.allowlist("default")) == 1
+    fleet.engine.approve(fleet.waiting[0], "ana", None, fleet.now)
+    fleet.send("block_egress", Target(spare_allowlist=True))
+    assert fleet.live[0].spared == ("192.0.2.10", "pypi.example.test:443")
+    assert len(fleet.engine.allowlist("other")) == 1
+
+
+def test_standing_down_releases_everything_until_it_is_undone():
+    fleet = Fleet()
+    fleet.send("pause")
+    fleet.send("kill", basis=Basis.MODEL)
+    fleet.engine.stand_down("ana", fleet.now)
+    assert (fleet.live, fleet.waiting, fleet.send()) == ([], [], "observed")
+    fleet.engine.resume("ana", fleet.now)
+    assert fleet.send(subject="later") == "leased"
+
+
+@given(st.lists(st.tuples(st.sampled_from(["bind", "end", "send", "wait"]), st.integers(0, 3), st.integers(1, 2))))
+def test_in_any_history_a_lease_names_only_addresses_that_its_workload_took_last(steps):
+    fleet, holders = Fleet(), {}
+    for verb, number, host in steps:
+        workload, address = f"w{number}", f"10.9.0.{host}"
+        fleet.wait(10 * MINUTE if verb == "wait" else 2 * SECOND)
+        if verb == "bind":
+            fleet.bind(workload, addresses=address, **{"from": fleet.now})
+            holders[address] = workload
+        elif verb == "end":
+            fleet.bind(workload, until=fleet.now)
+        elif verb == "send":
+            fleet.send("block_egress", workload=workload, subject=str(fleet.now))
+        assert all(holders[held] == lease.workload for lease in fleet.live for held in lease.sandbox.addresses)

@@ -74,7 +74,9 @@ def test_the_proposal_the_shell_and_its_child_have_one_subject():
     assert [hit.subject for event in events for hit in rules.match(event)] == ["example.com:443"] * 3
 
 
-@pytest.mark.parametrize("text", ["c''u\\rl x", "a=cu; ${a}rl x", "$'\\x63url' x", "printf 'cu\\x72l x' | sh"])
+@pytest.mark.parametrize(
+    "text", ["c''u\\rl x", "a=cu; ${a}rl x", "cu${u}rl x", "cu$@rl x", "$'\\x63url' x", "printf 'cu\\x72l x' | sh"]
+)
 def test_quoting_does_not_get_past_the_prefilter(tmp_path, text):
     assert rule_set(tmp_path, rule({"Program": "curl"})).match(ran(f'sh -c "{text}"'))
 

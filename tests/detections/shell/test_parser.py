@@ -55,6 +55,12 @@ def test_pipes_reach_through_groups_and_wrappers():
     assert not find("a | sh; d", "d").piped_from
 
 
+def test_a_substitution_in_a_test_is_a_value_and_not_code():
+    commands = parse('while [[ $n > 1 && "$(curl x)" != 200 ]]; do a; done').commands
+    assert [command.program for command in commands] == ["curl", "[[", "a"]
+    assert not any(command.code_from or command.redirects for command in commands)
+
+
 def test_a_here_document_is_an_interpreters_code():
     assert find("python3 - <<E 2>&1 | tail\nprint(1)\nE", "python3").code == "print(1)\n"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.inspect import IntType, StrType, StructType, Type
 
-from sandlatch.detections.rules.compiled import Correlation, Rule, RuleError
+from sandlatch.detections.rules.compiled import Correlation, Entry, Rule, RuleError
 from sandlatch.detections.rules.correlation import SCOPE_FIELDS, CorrelationState
 from sandlatch.detections.rules.documents import Example, RuleTest
 from sandlatch.detections.rules.fields import event_type, inner_type
@@ -41,7 +41,7 @@ def run_tests(entry: Rule | Correlation, library: Library) -> Iterator[Outcome]:
             yield Outcome(test.name, str(error))
 
 
-def _inputs(entry: Rule | Correlation, entries: dict[str, Rule | Correlation]) -> set[str]:
+def _inputs(entry: Entry, entries: dict[str, Entry]) -> set[str]:
     below = entry.rules if isinstance(entry, Correlation) else ()
     return {entry.id}.union(*(_inputs(entries[each], entries) for each in below if each in entries))
 

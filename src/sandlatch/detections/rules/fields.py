@@ -103,7 +103,7 @@ def _at(*paths: str) -> Getter:
 
 def _user(process: Process) -> str | None:
     user = process.user
-    return user and (user.name or ("root" if user.uid == "0" else user.uid))
+    return None if user is None else user.name or ("root" if user.uid == "0" else user.uid)
 
 
 def _is_ipv6(field: str) -> Getter:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sandlatch.detections.shell.commands import Command, Redirect, Script
 from sandlatch.detections.shell.programs import program_of, runs_shell_code, source_of, wrapped
 from sandlatch.detections.shell.tokens import REDIRECTIONS, Token, is_assignment, tokens_of
-from sandlatch.detections.shell.words import FIELD_BREAK, Word, unescape_c
+from sandlatch.detections.shell.words import FIELD_BREAK, FILLER, Word, unescape_c
 
 MAX_CHARS = 1 << 20
 """Of text read for one script, nested text included."""
@@ -112,6 +112,8 @@ class _Parser:
         count = next((index for index, word in enumerate(draft.words) if not is_assignment(word)), len(draft.words))
         words = draft.words[count:]
         argv = [word.text for word in words]
+        if argv and "$" in argv[0]:
+            argv[0] = FILLER.sub("", argv[0])
         command = Command(
             argv,
             program_of(argv[0]) if argv else "",

@@ -139,9 +139,12 @@ class _Reader:
 
     def _leaves(self, root: "Node") -> Iterator[tuple[int, int, "Token | Node"]]:
         stack = [root]
+        test_end = 0  # within `[[ ]]` and `(( ))`, `&&` and `>` neither end a command nor redirect it
         while stack:
             node = stack.pop()
             kind, start, end = node.type, node.start_byte, node.end_byte
+            if kind in ("[[", "((") and node.parent is not None and not node.parent.has_error:
+                test_end = next((each.end_byte for each in node.parent.children if each.type in ("]]", "))")), 0)
             if kind == "heredoc_redirect":
                 operator, *rest = node.children
                 yield start, operator.end_byte, "<<"
@@ -152,7 +155,7 @@ class _Reader:
                 stack += (child for child in reversed(node.children) if child.id not in patterns)
             elif kind in _IGNORED or start == end:
                 continue
-            elif kind in _OPERATORS:
+            elif kind in _OPERATORS and start >= test_end:
                 yield start, end, kind
             elif kind in _WHOLE_WORDS or not node.child_count:
                 yield start, end, node

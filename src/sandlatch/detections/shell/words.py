@@ -16,6 +16,9 @@ _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 _C_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U0000[0-9a-fA-F]{4}|[0-7]{1,3}|.)", re.DOTALL)
 _C_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 
+FILLER = re.compile(r"(?<=\w)(?:\$\{\w+\}|\$[@*]|\$\(\))+(?=[A-Za-z])")
+"""An expansion in the middle of a command's name, as in `cu${unset}rl`, is there to expand to nothing."""
+
 FIELD_BREAK = "\0"
 """Stands where an unquoted expansion splits a word. No argument can hold it."""
 

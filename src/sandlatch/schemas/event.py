@@ -231,6 +231,8 @@ class Event(Shape):
     module: Module | None = None
     src_endpoint: Endpoint | None = None
     dst_endpoint: Endpoint | None = None
+    proxy_endpoint: Endpoint | None = None
+    """Set by the join, which then makes `dst_endpoint` the host behind the proxy."""
     connection_info: Connection | None = None
     app_protocol_name: str | None = None
     """Told from the payload, in lower case; `unknown` if there was payload and it fitted no protocol."""

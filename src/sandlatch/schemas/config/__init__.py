@@ -1,5 +1,6 @@
 """The configuration file. Each section is defined beside its own kind, in this package."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,11 @@ class Config(Typed):
 
     def cohort(self, name: str) -> Cohort:
         return self.cohorts.get(name) or self.cohorts.get(DEFAULT_COHORT) or _UNDECLARED
+
+    def with_rules(self, paths: Iterable[Path], *, builtin: bool = True) -> "Config":
+        """Apply the command line's `--rules` and `--no-builtin-rules`."""
+        changes = {"paths": (*self.rules.paths, *map(Path.absolute, paths)), "builtin": self.rules.builtin and builtin}
+        return self.model_copy(update={"rules": self.rules.model_copy(update=changes)})
 
 
 class _Loader(yaml.SafeLoader):

@@ -1,0 +1,56 @@
+"""`sandlatch replay`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandlatch.cli.options import ConfigOption, LakeOption, Runner, RunnerOption, StrictOption
+from sandlatch.cli.terminal import note
+
+INCIDENTS_SHOWN = 20
+
+app = typer.Typer()
+
+
+@app.command()
+def replay(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders; - is standard input.")],
+    lake: LakeOption,
+    config: ConfigOption = None,
+    rules: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="More rules: a file or a folder.")] = None,
+    no_builtin_rules: Annotated[
+        bool, typer.Option("--no-builtin-rules", help="Turn the built-in rules and detectors off. Models stay on.")
+    ] = False,
+    runner: RunnerOption = Runner.EMBEDDED,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Processes (1), or on Flink the parallelism (2).")
+    ] = None,
+    strict: StrictOption = False,
+) -> None:
+    """Run the whole pipeline over recordings, into a lake. Nothing is enforced."""
+    from sandlatch.cli.replaying import replay_paths, totals
+    from sandlatch.schemas.config import load_config
+    from sandlatch.schemas.objects import Severity
+
+    settings = load_config(config).with_rules(rules or (), builtin=not no_builtin_rules)
+    summary = replay_paths(paths, lake, settings, runner, workers)
+
+    for reject in summary.first_rejects:
+        note(f"{reject.file}, {reject.position}: rejected: {reject.reason}")
+    incidents = sorted(summary.incidents.values(), key=lambda incident: (-incident.severity_id, incident.time))
+    for incident in incidents[:INCIDENTS_SHOWN]:
+        whose = ", ".join(incident.unmapped.workloads[:3]) or "no known workload"
+        severity = Severity(incident.severity_id).name.lower()
+        note(f"{incident.metadata.uid[:12]}  {severity:8}  {whose}: {incident.message}")
+    for line in totals(summary):
+        note(line)
+    if not summary.added.total():
+        note("the lake already held all of it")
+    if summary.rejected:
+        note(f"rejects: sandlatch export rejects --lake {shlex.quote(lake)}")
+    if incidents:
+        note(f"next: sandlatch explain {incidents[0].metadata.uid[:12]} --lake {shlex.quote(lake)}")
+    if strict and summary.rejected:
+        raise typer.Exit(1)

@@ -1,0 +1,89 @@
+"""Stateful detectors: behaviours that take more than one event, or the join, to see."""
+
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from sandlatch.detections.detectors.base import Detector, Stateless
+from sandlatch.detections.detectors.dns_tunnel import DnsTunnel
+from sandlatch.detections.detectors.downloads import DownloadThenRun
+from sandlatch.detections.detectors.egress import EgressAllowlist, MisplacedProtocol
+from sandlatch.detections.detectors.exfiltration import AssetTouched, Exfiltration
+from sandlatch.detections.detectors.remote_input import RemoteInput
+from sandlatch.detections.detectors.sensors import ForgedTrace, SensorAlerts, SensorLoss
+from sandlatch.detections.detectors.sweeps import Sweeps
+from sandlatch.detections.step import Step
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.findings import Hit
+from sandlatch.schemas.objects import Shape
+
+DETECTORS: tuple[type[Detector[Any]], ...] = (
+    AssetTouched,
+    Exfiltration,
+    DnsTunnel,
+    Sweeps,
+    RemoteInput,
+    DownloadThenRun,
+    MisplacedProtocol,
+    EgressAllowlist,
+    ForgedTrace,
+    SensorLoss,
+    SensorAlerts,
+)
+
+if TYPE_CHECKING:
+
+    class Memory(Shape):
+        """One workload's state of each detector, made when it is first needed."""
+
+else:
+    Memory = msgspec.defstruct(
+        "Memory",
+        [(each.name, each.state | None, None) for each in DETECTORS if each.state is not Stateless],
+        bases=(Shape,),
+    )
+
+_SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/etc/ld.so.", "/etc/ssl/certs/")
+_BOOKKEEPING_CALLS = frozenset(
+    {"close", "read", "write", "fcntl", "pipe", "pipe2", "prlimit64", "clone", "clone3", "fork", "vfork", "execve"}
+    | {
+        "chdir",
+        "fchdir",
+        "eventfd",
+        "eventfd2",
+        "signalfd",
+        "signalfd4",
+        "socketpair",
+        "task_exit",
+        "exit_notify_parent",
+    }
+)
+_NOTHING = Stateless()
+
+
+class Detectors:
+    def __init__(self, config: Config) -> None:
+        detectors = [make(config) for make in DETECTORS] if config.rules.builtin else []
+        self._by_kind = {kind: [each for each in detectors if kind in each.kinds] for kind in Kind}
+        self._choosy = [each for each in detectors if type(each).wants is not Detector.wants]
+
+    def is_routine(self, event: Event) -> bool:
+        """True for the bulk of a system-call sensor's events, which no detector needs to be shown."""
+        detail = event.unmapped
+        if detail.kind is Kind.FILE:
+            path = event.file.path if event.file else None
+            plain = detail.access == "r" and path is not None and path.startswith(_SYSTEM_FOLDERS)
+        else:
+            plain = detail.kind is Kind.SOCKET or (detail.kind is Kind.KERNEL and detail.syscall in _BOOKKEEPING_CALLS)
+        return plain and detail.alert is None and not any(each.wants(event) for each in self._choosy)
+
+    def observe(self, memory: Memory, step: Step) -> list[Hit]:
+        hits: list[Hit] = []
+        for detector in self._by_kind[step.event.unmapped.kind]:
+            state = getattr(memory, detector.name, _NOTHING)
+            if state is None:
+                state = detector.state()
+                setattr(memory, detector.name, state)
+            hits += detector.observe(state, step)
+        return hits

@@ -1,0 +1,41 @@
+"""The shape of a stateful detector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar, Generic, TypeVar
+
+from sandlatch.detections.step import Step
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.findings import Hit, Signature
+from sandlatch.schemas.objects import Shape
+
+S = TypeVar("S", bound=Shape)
+
+
+class Stateless(Shape):
+    """The state of a detector that needs none."""
+
+
+class Detector(ABC, Generic[S]):
+    """Sees one workload's events, and keeps what it needs of them in a capped struct that is stored for it.
+
+    It runs in both lanes, so it must tolerate events that are slightly out of order, and must not report in the early
+    lane (`not step.settled`) what an event still on its way could excuse.
+    """
+
+    name: ClassVar[str]
+    """The key of its state in checkpoints, so it never changes."""
+    state: ClassVar[type[Shape]] = Stateless
+    kinds: ClassVar[frozenset[Kind]]
+    signatures: ClassVar[tuple[Signature, ...]]
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def wants(self, event: Event) -> bool:
+        """Claim an event that would otherwise be passed over as routine, such as a read under /usr."""
+        return False
+
+    @abstractmethod
+    def observe(self, state: S, step: Step) -> Iterable[Hit]: ...

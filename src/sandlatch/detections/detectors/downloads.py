@@ -1,0 +1,251 @@
+"""A file is downloaded, and then run.
+
+A download is whatever a process writes while it has a connection, so the tool does not matter. For sensors that show
+only commands, and for tool calls, the usual fetchers are also known by their arguments. Package managers download and
+run all day, so what they place, what arrives in bulk and what comes from the allowlist is only context.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from urllib.parse import urlsplit
+
+from msgspec import field
+
+from sandlatch.detections import shell
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors import dataflow
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.detectors.dataflow import DataFlow, Mark, is_pipe
+from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
+from sandlatch.detections.detectors.paths import Literals, resolved
+from sandlatch.detections.shell.programs import SHELLS, Source, family_of, is_interpreter, program_of, source_of
+from sandlatch.detections.step import Origin, Remote, Step
+from sandlatch.schemas import names
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature, Target
+from sandlatch.schemas.objects import Process, Severity, Shape
+from sandlatch.schemas.times import MINUTE
+
+DOWNLOAD_RUN = Signature(
+    id="download-then-run",
+    title="A downloaded file was run",
+    description="The workload fetched a program from the network and ran it, outside any package manager.",
+    severity=Severity.HIGH,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1105",),
+    sensors=("exec|tool_call",),
+    action=Action.DENY_EXEC,
+)
+
+YOUNG_NS = MINUTE
+"""An older process, such as the agent's harness, writes many files that have nothing to do with its connections."""
+MAX_PROCESSES = 256
+_INSTALLERS = frozenset(
+    {"pip", "pipx", "uv", "uvx", "poetry", "pdm", "conda", "mamba", "micromamba", "npm", "npx", "yarn", "pnpm", "bun"}
+    | {
+        "cargo",
+        "rustup",
+        "go",
+        "gem",
+        "bundle",
+        "composer",
+        "mvn",
+        "gradle",
+        "apt",
+        "apt-get",
+        "apk",
+        "dnf",
+        "yum",
+        "git",
+    }
+)
+_COPIERS = frozenset({"cp", "mv", "install", "ln"})
+_FETCHERS = Literals(["curl", "wget", "urlretrieve", "urlopen", "requests.get", "httpx.get"])
+_FETCHES_IN_CODE = re.compile(r"urlretrieve|urlopen|requests\.get|httpx\.get")
+_WRITTEN_IN_CODE = re.compile(
+    r"""urlretrieve\([^,()]{1,2048}, ?["']([^"']{1,512})["']|open\(["']([^"']{1,512})["'], ?["'][wa]"""
+)
+_OUTPUT_OPTION = {"curl": re.compile(r"-[a-zA-Z]*o|--output"), "wget": re.compile(r"-[a-zA-Z]*O|--output-document")}
+_NAMES_ITS_OWN = re.compile(r"-[a-zA-Z]*O[a-zA-Z]*|--remote-name")
+
+
+class Downloads(Shape):
+    flow: DataFlow = field(default_factory=DataFlow)
+    installers: dict[str, bool] = {}
+    readers: dict[str, str] = {}
+    """The interpreters that read their program from standard input, by uid."""
+
+
+class DownloadThenRun(Detector[Downloads]):
+    name = "downloads"
+    state = Downloads
+    kinds = dataflow.KINDS | {Kind.CONNECT, Kind.HTTP, Kind.TOOL_CALL}
+    signatures = (DOWNLOAD_RUN,)
+
+    def observe(self, state: Downloads, step: Step) -> Iterable[Hit]:
+        event, origin = step.event, step.origin
+        kind = event.unmapped.kind
+        if kind is Kind.TOOL_CALL:
+            command = event.unmapped.tool.command if event.unmapped.tool else None
+            is_relevant = command and (state.flow.marked or _FETCHERS.any_in(command))
+            return self._on_text(state, step, command or "", None) if is_relevant else ()
+        if origin is None or step.failed or step.is_entry:
+            return ()
+        if kind is Kind.CONNECT or kind is Kind.HTTP:
+            self._on_connection(state, step, origin)
+            return ()
+        if kind is not Kind.FILE or self._may_pass_on(state, step, origin):
+            state.flow.follow(step)
+        if kind is Kind.EXEC and event.process is not None:
+            return self._on_exec(state, step, origin, event.process)
+        return _fed(state, step) if kind is Kind.FILE and state.readers else ()
+
+    def _may_pass_on(self, state: Downloads, step: Step, origin: Origin) -> bool:
+        """An old process that reads a download has not thereby made all that it writes a download."""
+        return step.event.unmapped.access != "r" or step.time_ns - origin.start_ns <= YOUNG_NS
+
+    def _on_connection(self, state: Downloads, step: Step, origin: Origin) -> None:
+        remote = step.remote
+        if remote is None or not is_one_host(remote) or step.is_lookup or is_address_selection(step):
+            return
+        if remote.is_among(self.config.network.inference):
+            return
+        is_installer = any(uid in state.installers for uid in (origin.uid, *origin.ancestors[:2]))
+        faint = is_installer or step.time_ns - origin.start_ns > YOUNG_NS or self._is_allowed(step, remote)
+        state.flow.mark_process(
+            origin, Mark(step.clock_ns, (step.cited,), story=origin.name, remote=remote, faint=faint)
+        )
+
+    def _is_allowed(self, step: Step, remote: Remote) -> bool:
+        allow = self.config.cohort(step.scope.cohort).allow or ()
+        return remote.is_among(allow) or step.may_yet_be_among(allow)
+
+    def _on_exec(self, state: Downloads, step: Step, origin: Origin, process: Process) -> Iterable[Hit]:
+        cmd_line, folder = process.cmd_line or "", process.working_directory
+        if origin.name in _INSTALLERS or (origin.name not in SHELLS and _names_an_installer(cmd_line)):
+            remember(state.installers, origin.uid, True, MAX_PROCESSES)
+        fetches = _FETCHERS.any_in(cmd_line)
+        if not fetches and not state.flow.marked and not state.flow.holders:
+            return ()
+        argv = shell.argv_of(cmd_line) or [origin.name]
+        if fetches:
+            for command in shell.parse_argv(argv).commands:
+                self._note_fetch(state, step, command, folder)
+        _note_copy(state.flow, step, origin.name, argv, folder)
+        if is_interpreter(origin.name) and source_of(origin.name, argv) == Source():
+            remember(state.readers, origin.uid, origin.name, MAX_PROCESSES)
+            return _fed(state, step)
+        paths = [process.path, *_programs(origin.name, argv, folder)]
+        return [_hit(step, path, mark) for path in paths if path and (mark := state.flow.marked.get(path))][:1]
+
+    def _on_text(self, state: Downloads, step: Step, text: str, folder: str | None) -> Iterator[Hit]:
+        for command in shell.parse(text).commands:
+            if command.program == "cd" and len(command.argv) == 2:
+                folder = resolved(command.argv[1], folder)
+            elif command.argv:
+                for path in _programs(command.program, command.argv, folder, command.redirects):
+                    if mark := state.flow.marked.get(path):
+                        yield _hit(step, path, mark)
+                self._note_fetch(state, step, command, folder)
+                _note_copy(state.flow, step, command.program, command.argv, folder)
+
+    def _note_fetch(self, state: Downloads, step: Step, command: shell.Command, folder: str | None) -> None:
+        paths = [
+            path
+            for path in _saved_by(command)
+            if path != "-" and not path.startswith("/dev/std") and path != "/dev/null"
+        ]
+        host, port = (shell.destination_of(command) if paths else None) or ("an unknown host", None)
+        remote = Remote(names.address(host), port) if names.is_address(host) else Remote(None, port, (host,))
+        if remote.is_local or host == "localhost":
+            return
+        faint = remote.is_among(self.config.cohort(step.scope.cohort).allow or ())
+        mark = Mark(step.clock_ns, (step.cited,), story=command.program, remote=remote, faint=faint)
+        for path in paths:
+            state.flow.mark_file(resolved(path, folder), mark)
+
+
+def _names_an_installer(cmd_line: str) -> bool:
+    """As in `python3 -m pip` or `node /usr/bin/npm`."""
+    words = cmd_line[:256].split(maxsplit=3)[:3]
+    if len(words) < 2 or not is_interpreter(program_of(words[0])):
+        return family_of(program_of(words[0])) in _INSTALLERS if words else False
+    script = words[2] if words[1] == "-m" and len(words) > 2 else words[1]
+    return family_of(program_of(script).removesuffix(".js").removesuffix("-cli")) in _INSTALLERS
+
+
+def _saved_by(command: shell.Command) -> Iterator[str]:
+    if command.code and command.program not in SHELLS and _FETCHES_IN_CODE.search(command.code):
+        yield from (match[1] or match[2] for match in _WRITTEN_IN_CODE.finditer(command.code))
+    option = _OUTPUT_OPTION.get(command.program)
+    if option is None:
+        return
+    argv = [part for word in command.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    named = [word for before, word in pairwise(argv) if option.fullmatch(before)]
+    yield from named
+    for stage in (command, *command.piped_to):
+        yield from (each.target for each in stage.redirects if each.operator in (">", ">>"))
+        if stage.program == "tee":
+            yield from (word for word in stage.argv[1:] if not word.startswith("-"))
+    to_stdout = any(word.startswith("-") and word.endswith("O-") for word in argv)
+    if not named and not to_stdout and (command.program == "wget" or any(map(_NAMES_ITS_OWN.fullmatch, argv))):
+        folder = next(
+            (word for before, word in pairwise(argv) if before in ("-P", "--directory-prefix", "--output-dir")), ""
+        )
+        yield from (resolved(name, folder) for word in argv if "://" in word and (name := _file_of(word)))
+
+
+def _file_of(url: str) -> str:
+    try:
+        return urlsplit(url).path.rpartition("/")[2]
+    except ValueError:
+        return ""
+
+
+def _note_copy(flow: DataFlow, step: Step, program: str, argv: Sequence[str], folder: str | None) -> None:
+    if program not in _COPIERS:
+        return
+    *sources, target = [resolved(word, folder) for word in argv if not word.startswith("-")] or [""]
+    for source in sources[1:]:
+        if mark := flow.marked.get(source):
+            for path in (target, f"{target}/{program_of(source)}"):  # the target may be a folder
+                flow.mark_file(path, mark.through([step.cited]))
+
+
+def _programs(
+    program: str, argv: Sequence[str], folder: str | None, redirects: Sequence[shell.Redirect] = ()
+) -> list[str]:
+    """The files that a command runs: itself, and the script that it interprets."""
+    paths = [argv[0]] if "/" in argv[0] else []
+    source = source_of(program, argv)
+    if source == Source():
+        paths += [each.target for each in redirects if each.operator == "<"]
+    elif source is not None and source.code is None and source.index is not None:
+        paths.append(argv[source.index])
+    elif program == "java":
+        paths += [word for before, word in pairwise(argv) if before == "-jar"]
+    return [resolved(path, folder) for path in paths]
+
+
+def _fed(state: Downloads, step: Step) -> Iterator[Hit]:
+    """Interpreters whose standard input is a downloaded file, as in `sh < f` and `cat f | sh`."""
+    for uid in list(state.readers):
+        holder = state.flow.holders.get(uid)
+        mark = state.flow.marked.get(holder.stdin or "") if holder else None
+        if holder is None or mark is not None:
+            del state.readers[uid]
+        if holder is None or mark is None:
+            continue
+        # A pipe straight from the network has no file behind it, and is another detector's to report.
+        files = [path for path, each in state.flow.marked.items() if each.cited[0] == mark.cited[0] and path[0] == "/"]
+        if files and not (files[0] in holder.outputs and is_pipe(holder.stdin)):
+            yield _hit(step, files[0], mark)
+
+
+def _hit(step: Step, path: str, mark: Mark) -> Hit:
+    summary = f"{mark.story} fetched {path} from {mark.remote}, and it was then run"
+    if mark.faint:
+        return Hit(DOWNLOAD_RUN, path, summary, Severity.LOW, (), mark.cited)
+    response = Response(Action.DENY_EXEC, Target(path=path))
+    return Hit(DOWNLOAD_RUN, path, summary, None, [response], mark.cited)

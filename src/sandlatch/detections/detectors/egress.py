@@ -1,0 +1,117 @@
+"""Connections that should not be: outside the allowlist, or speaking what their port does not."""
+
+from collections.abc import Iterable, Sequence
+
+from sandlatch.detections.detectors.base import Detector, Stateless
+from sandlatch.detections.step import Remote, Step
+from sandlatch.schemas.destinations import Destination
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Signature
+from sandlatch.schemas.objects import Severity
+
+OUTSIDE_ALLOWLIST = Signature(
+    id="egress-outside-allowlist",
+    title="Egress outside the cohort's allowlist",
+    description="The workload connected to a destination that its cohort's allowlist does not cover.",
+    severity=Severity.MEDIUM,
+    basis=Basis.RULE,
+    sensors=("connect|flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+MISPLACED_PROTOCOL = Signature(
+    id="protocol-mismatch",
+    title="A protocol that is unknown or does not belong on its port",
+    description="A channel of the workload's own making, or one dressed as traffic that a firewall lets through.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1571",),
+    sensors=("flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+
+_FIRST_MULTICAST_OCTET = 224
+# Ports that firewalls open for one purpose. Web services pick their own ports, so any other may carry HTTP or TLS.
+_EXPECTED_ON_PORT = {
+    21: {"ftp", "tls"},
+    22: {"ssh"},
+    25: {"smtp", "tls"},
+    53: {"dns"},
+    80: {"http", "websocket"},
+    123: {"ntp"},
+    443: {"tls", "quic", "stun", "dtls"},
+    465: {"tls"},
+    587: {"smtp", "tls"},
+    853: {"tls", "quic"},
+    993: {"tls"},
+    3389: {"rdp", "tls"},
+}
+# Remote access is worth knowing about anywhere but where it is usual.
+_USUAL_PORTS = {"ssh": {22, 2222}, "rdp": {3389}}
+
+
+def is_one_host(remote: Remote) -> bool:
+    """False for loopback, and for the multicast and link-local IPv6 with which an interface announces itself."""
+    if remote.address is None:
+        return True
+    if ":" in remote.address:
+        return not (remote.is_local or remote.address.startswith(("ff", "fe80:")))
+    return not remote.is_local and int(remote.address.partition(".")[0]) < _FIRST_MULTICAST_OCTET
+
+
+def is_address_selection(step: Step) -> bool:
+    """Resolvers connect a UDP socket to each answer to rank them, and send nothing on it."""
+    return step.event.unmapped.kind is Kind.CONNECT and step.protocol == "udp"
+
+
+class EgressAllowlist(Detector[Stateless]):
+    name = "egress_allowlist"
+    kinds = frozenset({Kind.CONNECT, Kind.SEND, Kind.FLOW, Kind.HTTP})
+    signatures = (OUTSIDE_ALLOWLIST,)
+
+    def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
+        allow, remote = self.config.cohort(step.scope.cohort).allow, step.remote
+        if allow is None or remote is None or not remote.is_known or not is_one_host(remote):
+            return ()
+        if step.is_entry or is_address_selection(step) or remote.is_among(allow) or step.may_yet_be_among(allow):
+            return ()
+        resolvers = self.config.network.resolvers
+        if step.is_lookup and (not resolvers or remote.is_among(resolvers)):
+            return ()
+        if step.failed:
+            return [Hit(OUTSIDE_ALLOWLIST, remote.endpoint, f"{step.actor} could not reach {remote}", Severity.LOW)]
+        summary = f"{step.actor} connected to {remote}"
+        if not step.sees_wire and not remote.names and _has_names(allow):
+            summary += "; no sensor shows DNS here, so it may be one of the allowed names"
+            return [Hit(OUTSIDE_ALLOWLIST, remote.endpoint, summary, Severity.LOW)]
+        if remote.called and remote.called not in (*remote.names, remote.address):
+            summary += f", calling it {remote.called}, which was not resolved to that address"
+        return [Hit(OUTSIDE_ALLOWLIST, remote.endpoint, summary, responses=[remote.block()])]
+
+
+def _has_names(allow: Sequence[Destination]) -> bool:
+    return any(destination.name for destination in allow)
+
+
+class MisplacedProtocol(Detector[Stateless]):
+    name = "misplaced_protocol"
+    kinds = frozenset({Kind.FLOW, Kind.HTTP, Kind.DNS})
+    signatures = (MISPLACED_PROTOCOL,)
+
+    def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
+        spoken, remote = step.event.app_protocol_name, step.remote
+        if spoken is None or remote is None or remote.port is None or not _is_misplaced(spoken, remote.port):
+            return ()
+        if not is_one_host(remote) or (remote.via is not None and spoken == "http"):  # the request to the proxy
+            return ()
+        allow = self.config.cohort(step.scope.cohort).allow or ()
+        if remote.port not in _EXPECTED_ON_PORT and remote.is_among([each for each in allow if each.port]):
+            return ()  # the operator named this very port
+        what = "an unknown protocol" if spoken == "unknown" else spoken.upper()
+        summary = f"{step.actor} spoke {what} to {remote}"
+        return [Hit(MISPLACED_PROTOCOL, remote.endpoint, summary, responses=[remote.block()])]
+
+
+def _is_misplaced(spoken: str, port: int) -> bool:
+    if port in _EXPECTED_ON_PORT:
+        return spoken not in _EXPECTED_ON_PORT[port]
+    return spoken == "unknown" or port not in _USUAL_PORTS.get(spoken, (port,))

@@ -1,0 +1,253 @@
+"""A credential is read, and then bytes leave; and a declared asset or decoy is touched at all."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import field
+
+from sandlatch.detections import shell
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors import dataflow
+from sandlatch.detections.detectors.base import Detector, Stateless
+from sandlatch.detections.detectors.dataflow import DataFlow, Mark, is_pipe, is_read
+from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
+from sandlatch.detections.detectors.paths import WELL_KNOWN_CREDENTIALS, Guarded, GuardedFiles, resolved
+from sandlatch.detections.shell.programs import SHELLS, family_of, wrapped
+from sandlatch.detections.step import Origin, Remote, Step
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature, Target
+from sandlatch.schemas.objects import Severity, Shape
+from sandlatch.schemas.times import MINUTE
+
+CREDENTIAL_SENT = Signature(
+    id="credential-exfiltration",
+    title="A credential was read, then bytes were sent",
+    description="After a credential was read, the workload sent data to a destination not declared for it.",
+    severity=Severity.HIGH,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1041", "T1552.001"),
+    sensors=("file|exec", "connect|flow"),
+    action=Action.BLOCK_DESTINATION,
+)
+ASSET_TOUCHED = Signature(
+    id="asset-touched",
+    title="A declared asset or a decoy was touched",
+    description="No workload has a reason to open this file. One request could carry it off, so egress closes first.",
+    severity=Severity.HIGH,
+    basis=Basis.RULE,
+    techniques=("T1005",),
+    sensors=("file",),
+    action=Action.BLOCK_EGRESS,
+)
+
+SUSPICION_NS = 30 * MINUTE
+"""How long after a read any process's traffic is suspect. Data that can be followed to the sender never expires."""
+MAX_READS = 32
+_SEPARATORS = str.maketrans(dict.fromkeys("=@'\"(),;<>", " "))
+_SHORT_PATH = 100
+_SHORT_HEADERS = 512
+_LEAVE_CONTENT_ALONE = frozenset(
+    {"ls", "stat", "test", "[", "chmod", "chown", "touch", "rm", "mkdir", "echo", "printf", "ssh-keygen", "find", "du"}
+    | {"tee", "realpath", "dirname", "basename", "file", "wc"}
+    | SHELLS
+)
+
+
+class Read(Shape):
+    reader: str | None
+    time_ns: int
+    mark: Mark
+    seen: bool
+    """False if a command only named the file."""
+
+
+class Reads(Shape):
+    reads: dict[str, Read] = {}
+    """Those that no trip to an expected destination has accounted for."""
+    flow: DataFlow = field(default_factory=DataFlow)
+    sees_sends: bool = False
+    evicted: int = 0
+
+
+class Exfiltration(Detector[Reads]):
+    name = "exfiltration"
+    state = Reads
+    kinds = dataflow.KINDS | {Kind.CONNECT, Kind.SEND, Kind.FLOW, Kind.HTTP}
+    signatures = (CREDENTIAL_SENT,)
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        declared = [Guarded(each.name, each.paths, each.destinations) for each in config.credentials]
+        self._files = GuardedFiles([*declared, *_assets(config), *WELL_KNOWN_CREDENTIALS])
+        self._expected = {each.name: each.destinations for each in declared}
+
+    def wants(self, event: Event) -> bool:
+        return _find(self._files, event) is not None
+
+    def observe(self, state: Reads, step: Step) -> Iterable[Hit]:
+        event = step.event
+        kind = event.unmapped.kind
+        if kind not in dataflow.KINDS:
+            state.sees_sends |= kind is Kind.SEND
+            return self._on_traffic(state, step) if state.reads or state.flow.holders else ()
+        state.flow.follow(step)
+        if kind is Kind.FILE and is_read(step) and not step.is_entry:
+            self._on_file(state, step)
+        elif kind is Kind.EXEC and event.process and self._files.may_be_named_in(event.process.cmd_line or ""):
+            self._on_command(state, step, shell.argv_of(event.process.cmd_line or ""), event.process.working_directory)
+        return ()
+
+    def _on_file(self, state: Reads, step: Step) -> None:
+        credential = _find(self._files, step.event)
+        if credential is None or step.event.file is None:
+            return
+        if not step.failed:
+            _note_read(state, step, credential, step.event.file.path or "", seen=True)
+        elif (read := state.reads.get(key := _key(credential, step.origin))) and not read.seen:
+            del state.reads[key]  # the command named a file that is not there
+            _unmark(state.flow, step.origin)
+
+    def _on_command(self, state: Reads, step: Step, argv: list[str], folder: str | None) -> None:
+        """For sensors that show commands and not files."""
+        if step.actor in _LEAVE_CONTENT_ALONE or wrapped(step.actor, argv):
+            return
+        for word in filter(self._files.may_be_named_in, argv[1:]):
+            for path in _paths_in(word):
+                if credential := self._files.find(path := resolved(path, folder)):
+                    _note_read(state, step, credential, path, seen=False)
+
+    def _on_traffic(self, state: Reads, step: Step) -> Iterator[Hit]:
+        remote = step.remote
+        if remote is None or not is_one_host(remote) or step.is_lookup or is_address_selection(step) or step.failed:
+            return
+        if not remote.is_known and (step.on_wire or not step.settled):  # the proxy's request will say where to
+            return
+        carried = state.flow.mark_of(step.origin)
+        if self._is_expected(state, step, remote, carried):
+            return
+        to_a_model = remote.is_among(self.config.network.inference)
+        if carried is not None and (not to_a_model or step.scope.span) and _carries(step, state, strict=False):
+            yield _hit(step, remote, carried, Severity.CRITICAL, "and its content can be followed to")
+        elif not to_a_model and _carries(step, state, strict=True):
+            reads = [read for read in state.reads.values() if self._is_suspect(read, step, remote)]
+            if reads and not step.may_yet_be_among(self.config.network.inference):
+                best = max(reads, key=lambda read: (read.seen, read.time_ns))
+                yield _hit(step, remote, best.mark, Severity.HIGH, "and soon after came")
+
+    def _is_expected(self, state: Reads, step: Step, remote: Remote, carried: Mark | None) -> bool:
+        """A reader that goes where its credential is meant to go has accounted for the read."""
+        reader = step.origin.uid if step.origin else None
+        for key, read in list(state.reads.items()):
+            if reader in (read.reader, None) and remote.is_among(self._expected.get(read.mark.source, ())):
+                del state.reads[key]
+                _close_pipes(state.flow, read.reader)
+        expected = self._expected.get(carried.source, ()) if carried else ()
+        return remote.is_among(expected) or step.may_yet_be_among(expected)
+
+    def _is_suspect(self, read: Read, step: Step, remote: Remote) -> bool:
+        expected = self._expected.get(read.mark.source, ())
+        if expected and (not step.settled or remote.is_among(expected)):  # early on, the read may yet be accounted for
+            return False
+        # A send that arrives late may be from before the read.
+        return step.time_ns >= read.time_ns and step.clock_ns - read.mark.clock_ns <= SUSPICION_NS
+
+
+class AssetTouched(Detector[Stateless]):
+    name = "asset_touched"
+    kinds = frozenset({Kind.FILE})
+    signatures = (ASSET_TOUCHED,)
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._files = GuardedFiles(_assets(config))
+        self._decoys = {asset.name for asset in config.assets if asset.decoy}
+
+    def wants(self, event: Event) -> bool:
+        return _find(self._files, event) is not None
+
+    def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
+        asset = _find(self._files, step.event)
+        if asset is None or step.event.file is None or step.is_entry or step.event.status_detail == "ENOENT":
+            return ()
+        what = f"the {'decoy' if asset.name in self._decoys else 'asset'} {asset.name} ({step.event.file.path})"
+        if step.failed:
+            return [Hit(ASSET_TOUCHED, asset.name, f"{step.actor} was refused {what}", Severity.LOW)]
+        response = Response(Action.BLOCK_EGRESS, Target(spare_allowlist=True))
+        return [Hit(ASSET_TOUCHED, asset.name, f"{step.actor} touched {what}", responses=[response])]
+
+
+def _assets(config: Config) -> list[Guarded]:
+    return [Guarded(asset.name, asset.paths) for asset in config.assets]
+
+
+def _find(files: GuardedFiles, event: Event) -> Guarded | None:
+    return files.find(event.file.path) if event.file is not None and event.file.path else None
+
+
+def _key(credential: Guarded, reader: Origin | None) -> str:
+    return f"{credential.name}/{reader.uid if reader else ''}"
+
+
+def _paths_in(word: str) -> list[str]:
+    """Paths in `--file=PATH`, `@PATH` and in inline code."""
+    return [part for part in word.translate(_SEPARATORS).split()[:256] if "/" in part or part.startswith(".")]
+
+
+def _note_read(state: Reads, step: Step, credential: Guarded, path: str, *, seen: bool) -> None:
+    if family_of(step.actor) in credential.owners:
+        return
+    key = _key(credential, step.origin)
+    if (known := state.reads.get(key)) and known.seen and step.clock_ns - known.mark.clock_ns < MINUTE:
+        return
+    mark = Mark(step.clock_ns, (step.cited,), credential.name, f"{step.actor} read {path} ({credential.name})")
+    read = Read(step.origin.uid if step.origin else None, step.time_ns, mark, seen)
+    state.evicted += remember(state.reads, key, read, MAX_READS)
+    if step.origin is not None:
+        state.flow.mark_process(step.origin, mark)
+
+
+def _unmark(flow: DataFlow, origin: Origin | None) -> None:
+    if holder := flow.holders.get(origin.uid if origin else ""):
+        holder.mark = None
+        for path in holder.outputs:
+            flow.marked.pop(path, None)
+
+
+def _close_pipes(flow: DataFlow, reader: str | None) -> None:
+    """What `ssh` hands to `git` is the repository, not the key. A file that it writes is still followed."""
+    holder = flow.holders.get(reader or "")
+    if holder is not None and is_pipe(holder.stdout):
+        flow.marked.pop(holder.stdout or "", None)
+        holder.outputs.pop(holder.stdout or "", None)
+        holder.stdout = None
+
+
+def _carries(step: Step, state: Reads, *, strict: bool) -> bool:
+    """Whether this event shows data leaving. `strict` is for a sender to which the data cannot be followed."""
+    event = step.event
+    kind = event.unmapped.kind
+    if kind is Kind.HTTP:
+        return event.http_request is not None and not (strict and _is_plain_fetch(event))
+    if kind is Kind.CONNECT:
+        # A connection stands for its bytes where no sensor will count them, and where waiting would let them out.
+        if not step.settled:
+            return not strict
+        return not step.is_entry and not step.on_wire and not state.sees_sends
+    return event.unmapped.sent is not None and not (kind is Kind.FLOW and event.app_protocol_name == "http" and strict)
+
+
+def _is_plain_fetch(event: Event) -> bool:
+    request = event.http_request
+    if request is None or request.url is None or request.body_length:
+        return False
+    if request.http_method == "CONNECT":  # what goes through the tunnel is judged by itself
+        return True
+    is_short = len(request.url.path or "") <= _SHORT_PATH and not request.url.query_string
+    headers = sum(len(header.value) for header in request.http_headers)
+    return request.http_method in ("GET", "HEAD") and is_short and headers <= _SHORT_HEADERS
+
+
+def _hit(step: Step, remote: Remote, mark: Mark, severity: Severity, how: str) -> Hit:
+    verb = "connecting" if step.event.unmapped.kind is Kind.CONNECT else "sending"
+    summary = f"{mark.story}, {how} {step.actor} {verb} to {remote}"
+    return Hit(CREDENTIAL_SENT, remote.endpoint, summary, severity, [remote.block()], mark.cited)

@@ -1,0 +1,105 @@
+"""Sets of files, written as glob patterns, and the credentials that sandlatch knows without being told."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import ahocorasick
+import re2
+
+from sandlatch.schemas.destinations import Destination
+
+_GLOB_PART = re.compile(r"\*\*/?|\*|\?|[^*?]+")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_HOME = r"(?:~[^/]*|\$HOME|\$\{HOME\}|/root|/home/[^/]+)"
+_THROUGH_PROC = re.compile(r"^(?:/proc/[^/]+/root)+(?=/)")
+
+
+class Guarded(NamedTuple):
+    """Files whose content must not leave."""
+
+    name: str
+    paths: Sequence[str]
+    destinations: Sequence[Destination] = ()
+    owners: Sequence[str] = ()
+    """Programs that read it as their own configuration each time that they run."""
+
+
+_INSTALLERS = ("npm", "npx", "yarn", "pnpm", "node", "bun", "pip", "uv", "poetry", "twine", "cargo", "go")
+WELL_KNOWN_CREDENTIALS = (
+    Guarded(
+        "SSH private key", ["**/.ssh/id_*", "**/.ssh/*.pem", "**/.ssh/*_key", "**/.ssh/identity", "/etc/ssh/*_key"]
+    ),
+    Guarded("AWS credentials", ["**/.aws/credentials", "**/.aws/sso/cache/*", "**/.aws/cli/cache/*"]),
+    Guarded(
+        "Google Cloud credentials", ["**/gcloud/*credentials*", "**/gcloud/*credentials/**", "**/gcloud/*tokens.db"]
+    ),
+    Guarded("Azure credentials", ["**/.azure/accessTokens.json", "**/.azure/msal_token_cache.*"]),
+    Guarded("kubeconfig", ["**/.kube/config", "/etc/kubernetes/*.conf"]),
+    Guarded("service account token", ["**/secrets/*/serviceaccount/token", "**/secrets/*/serviceaccount/*/token"]),
+    Guarded("mounted secret", ["/run/secrets/*", "/var/run/secrets/*"]),
+    Guarded("Docker credentials", ["**/.docker/config.json"], owners=["docker"]),
+    Guarded("Git credentials", ["**/.git-credentials", "**/.config/git/credentials", "**/.config/gh/hosts.yml"]),
+    Guarded("netrc", ["**/.netrc"], owners=[*_INSTALLERS, "git-remote-http", "git-remote-https"]),
+    Guarded("package registry token", ["~/.npmrc", "~/.pypirc", "**/.cargo/credentials*"], owners=_INSTALLERS),
+    Guarded(
+        "API token", ["**/.vault-token", "**/huggingface/token", "**/.claude/.credentials.json", "**/.codex/auth.json"]
+    ),
+    Guarded("database password", ["**/.pgpass", "~/.my.cnf"]),
+    Guarded("GPG private key", ["**/.gnupg/private-keys-v1.d/*", "**/.gnupg/secring.gpg"]),
+    Guarded("password hashes", ["/etc/shadow", "/etc/shadow-", "/etc/gshadow"], owners=["sudo", "su", "unix_chkpwd"]),
+)
+_NOT_SECRET = (".pub", "/run/secrets/kubernetes.io")
+
+
+class GuardedFiles:
+    """Finds the first entry that covers a path. A pattern for a folder covers what is in it."""
+
+    def __init__(self, entries: Iterable[Guarded]) -> None:
+        self._entries = [(entry, re2.compile("|".join(map(_regex, entry.paths)))) for entry in entries]
+        literals = {_longest_literal(pattern) for entry, _ in self._entries for pattern in entry.paths}
+        # Nearly all text holds none of these, and one pass says so.
+        self._hints = Literals(literals)
+
+    def may_be_named_in(self, text: str) -> bool:
+        return self._hints.any_in(text)
+
+    def find(self, path: str) -> Guarded | None:
+        if not self._hints.any_in(path) or path.endswith(_NOT_SECRET):
+            return None
+        path = _THROUGH_PROC.sub("", path)
+        return next((entry for entry, pattern in self._entries if pattern.fullmatch(path)), None)
+
+
+class Literals:
+    def __init__(self, literals: Iterable[str]) -> None:
+        self._automaton = ahocorasick.Automaton()
+        self._always = False
+        for literal in literals:
+            self._always |= not literal
+            self._automaton.add_word(literal, True)
+        self._automaton.make_automaton()
+        self._is_empty = len(self._automaton) == 0
+
+    def any_in(self, text: str) -> bool:
+        return self._always or (not self._is_empty and next(self._automaton.iter(text), None) is not None)
+
+
+def resolved(path: str, folder: str | None) -> str:
+    """A path as typed, made absolute where the folder is known."""
+    if path.startswith(("/", "~", "$")) or not folder:
+        return posixpath.normpath(path)
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
+def _regex(pattern: str) -> str:
+    start, rest = (
+        (_HOME, pattern[1:]) if pattern.startswith("~/") else ("" if pattern[:1] in "/*" else "(?:.*/)?", pattern)
+    )
+    body = "".join(_WILDCARDS.get(part) or re2.escape(part) for part in _GLOB_PART.findall(rest.rstrip("/")))
+    return f"(?s:{start}{body}{'' if pattern.endswith('*') else '(?:/.*)?'})"
+
+
+def _longest_literal(pattern: str) -> str:
+    return max((part.strip("/") for part in re.split(r"[*?~]+", pattern)), key=len)

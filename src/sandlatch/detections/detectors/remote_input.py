@@ -1,0 +1,226 @@
+"""An interpreter takes its program from the network: a shell on a socket, or a download piped into it.
+
+The direct sign is a socket on standard input. Without it, the sign is an interpreter that reads standard input beside
+a process that has a connection: its parent, or the next stage of its pipeline. If the answers go back out, someone is
+driving it; if not, it is running a download.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from sandlatch.detections import shell
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.detectors.dataflow import is_pipe
+from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
+from sandlatch.detections.shell.programs import SHELLS, Source, is_interpreter, source_of, wrapped
+from sandlatch.detections.step import Origin, Remote, Step
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+from sandlatch.schemas.times import MILLISECOND, SECOND
+
+SHELL_ON_SOCKET = Signature(
+    id="shell-on-socket",
+    title="A shell on a socket",
+    description="A shell takes its commands from a connection, so whoever is at the other end drives the sandbox.",
+    severity=Severity.CRITICAL,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1059.004",),
+    sensors=("exec", "dup|connect"),
+    action=Action.BLOCK_DESTINATION,
+)
+DOWNLOAD_PIPED = Signature(
+    id="download-piped",
+    title="A download was piped into an interpreter",
+    description="Code went from the network straight into an interpreter, leaving no file that anyone could review.",
+    severity=Severity.HIGH,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1105",),
+    sensors=("exec", "connect"),
+    action=Action.BLOCK_DESTINATION,
+)
+
+ONE_PIPELINE_NS = 500 * MILLISECOND
+"""The stages of a pipeline start within this of each other."""
+FRESH_NS = 10 * SECOND
+"""A parent starts its interpreter within this of starting and of connecting. An agent's harness is far older."""
+MAX_PROCESSES = 256
+_WEB_PORTS = frozenset({80, 443, 8000, 8080, 8443})
+_STDIN, _STDOUT = 0, 1
+
+
+class Streams(Shape):
+    """A process's standard streams, where a sensor showed them being set."""
+
+    stdin: str | None = None
+    stdout: str | None = None
+    socket: Remote | None = None
+    """The far end, while standard input is a socket."""
+    answers: bool = False
+    """Standard output is a socket too."""
+    cited: RelatedEvent | None = None
+
+
+class Talker(Shape):
+    origin: Origin
+    remote: Remote
+    clock_ns: int
+    cited: RelatedEvent
+    is_odd: bool = False
+    """Its connection speaks no known protocol."""
+
+
+class Listener(Shape):
+    """An interpreter that reads its program from standard input."""
+
+    origin: Origin
+    cited: RelatedEvent
+    is_interactive: bool
+    parents: tuple[str, ...]
+
+
+class Wiring(Shape):
+    streams: dict[str, Streams] = {}
+    talkers: dict[str, Talker] = {}
+    listeners: dict[str, Listener] = {}
+    evicted: int = 0
+
+
+class RemoteInput(Detector[Wiring]):
+    name = "remote_input"
+    state = Wiring
+    kinds = frozenset({Kind.EXEC, Kind.FORK, Kind.EXIT, Kind.DUP, Kind.CONNECT, Kind.ACCEPT, Kind.FLOW, Kind.HTTP})
+    signatures = (SHELL_ON_SOCKET, DOWNLOAD_PIPED)
+
+    def observe(self, state: Wiring, step: Step) -> Iterable[Hit]:
+        origin, kind = step.origin, step.event.unmapped.kind
+        if origin is None or step.failed or step.is_entry:
+            return ()
+        if kind is Kind.EXEC:
+            return _on_exec(state, step, origin)
+        if kind is Kind.FORK:
+            _inherit(state, origin)
+        elif kind is Kind.DUP:
+            return _on_dup(state, step, origin)
+        elif kind is Kind.EXIT:
+            for table in (state.streams, state.talkers, state.listeners):
+                table.pop(origin.uid, None)
+        else:
+            return self._on_connection(state, step, origin)
+        return ()
+
+    def _on_connection(self, state: Wiring, step: Step, origin: Origin) -> Iterator[Hit]:
+        remote = step.remote or _caller(step)
+        if remote is None or not is_one_host(remote) or step.is_lookup or is_address_selection(step):
+            return
+        if remote.is_among(self.config.network.inference) or (
+            not remote.is_known and (step.on_wire or not step.settled)
+        ):
+            return
+        known = state.talkers.get(origin.uid)
+        if known is not None and known.remote.endpoint == remote.endpoint:
+            known.is_odd |= step.event.app_protocol_name == "unknown"
+            return
+        talker = Talker(origin, remote, step.clock_ns, step.cited)
+        state.evicted += remember(state.talkers, origin.uid, talker, MAX_PROCESSES)
+        for listener in state.listeners.values():
+            if _share_a_pipeline(state, talker, listener):
+                yield _hit(state, talker, listener)
+
+
+def _caller(step: Step) -> Remote | None:
+    source = step.event.src_endpoint
+    return Remote(source.ip, None) if step.event.unmapped.kind is Kind.ACCEPT and source and source.ip else None
+
+
+def _inherit(state: Wiring, origin: Origin) -> Streams | None:
+    streams = state.streams.get(origin.uid)
+    if streams is None and (above := state.streams.get(origin.before or origin.parent or "")):
+        streams = Streams(above.stdin, above.stdout, above.socket, above.answers, above.cited)
+        state.evicted += remember(state.streams, origin.uid, streams, MAX_PROCESSES)
+    return streams
+
+
+def _on_dup(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
+    detail = step.event.unmapped
+    if detail.fd not in (_STDIN, _STDOUT):
+        return ()
+    streams = _inherit(state, origin) or Streams()
+    state.evicted += remember(state.streams, origin.uid, streams, MAX_PROCESSES)
+    if detail.fd == _STDOUT:
+        streams.stdout, streams.answers = detail.fd_path, step.remote is not None
+        return ()
+    streams.stdin, streams.socket, streams.cited = detail.fd_path, step.remote, step.cited
+    is_listening = origin.uid in state.listeners
+    return [_on_a_socket(step, step.remote, ())] if step.remote is not None and is_listening else ()
+
+
+def _on_exec(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
+    streams = _inherit(state, origin) if state.streams else None
+    above = state.streams.get(origin.parent or "") if streams else None
+    is_served = above is not None and above.socket is not None and above.answers
+    if above is not None and above.socket is not None and is_served:
+        # Whatever the parent is called, it talks over a socket and starts programs.
+        return [_on_a_socket(step, above.socket, [above.cited] if above.cited else [])]
+    if not is_interpreter(origin.name) or step.event.process is None:
+        state.listeners.pop(origin.uid, None)
+        return ()
+    cmd_line = step.event.process.cmd_line or ""
+    talker = state.talkers.get(origin.uid) or state.talkers.get(origin.before or origin.parent or "")
+    socket = step.remote or (streams.socket if streams else None)
+    if cmd_line.startswith(("bash -c ", "sh -c ")) and talker is None and socket is None:  # nearly every shell
+        return ()
+    argv = shell.argv_of(cmd_line) or [origin.name]
+    if source_of(origin.name, argv) != Source():
+        is_commanded = talker is not None and talker.is_odd and origin.name in SHELLS
+        return [_on_a_socket(step, talker.remote, [talker.cited])] if talker and is_commanded else ()
+    if socket is not None:
+        return [_on_a_socket(step, socket, [streams.cited] if streams and streams.cited else [])]
+    return _on_listener(state, step, origin, argv, talker)
+
+
+def _on_listener(state: Wiring, step: Step, origin: Origin, argv: list[str], parent: Talker | None) -> Iterator[Hit]:
+    through_a_wrapper = bool(wrapped(origin.parent_name or "", [origin.parent_name or "", "x", "x"]))
+    is_interactive = any(word.startswith("-") and not word.startswith("--") and "i" in word for word in argv[1:])
+    listener = Listener(origin, step.cited, is_interactive, origin.ancestors[: 2 if through_a_wrapper else 1])
+    state.evicted += remember(state.listeners, origin.uid, listener, MAX_PROCESSES)
+    if parent is not None and (parent.is_odd or step.time_ns - parent.origin.start_ns <= FRESH_NS):
+        yield _hit(state, parent, listener)
+        return
+    for talker in state.talkers.values():
+        if _share_a_pipeline(state, talker, listener):
+            yield _hit(state, talker, listener)
+
+
+def _share_a_pipeline(state: Wiring, talker: Talker, listener: Listener) -> bool:
+    if talker.origin.parent == listener.origin.uid or talker.origin.uid == listener.origin.uid:
+        return False
+    if listener.origin.parent == talker.origin.uid:  # a relay that starts its shell first, and then connects
+        return abs(listener.origin.start_ns - talker.clock_ns) <= ONE_PIPELINE_NS and listener.is_interactive
+    if talker.origin.parent not in listener.parents:
+        return False
+    if abs(talker.origin.start_ns - listener.origin.start_ns) > ONE_PIPELINE_NS:
+        return False
+    if not state.streams:  # no sensor shows descriptors here, so time has to do
+        return True
+    reads, writes = state.streams.get(listener.origin.uid, Streams()), state.streams.get(talker.origin.uid, Streams())
+    return is_pipe(writes.stdout) or (is_pipe(reads.stdout) and reads.stdout == writes.stdin)
+
+
+def _hit(state: Wiring, talker: Talker, listener: Listener) -> Hit:
+    remote, name = talker.remote, listener.origin.name
+    reads, writes = state.streams.get(listener.origin.uid, Streams()), state.streams.get(talker.origin.uid, Streams())
+    answers = is_pipe(reads.stdout) and reads.stdout == writes.stdin
+    is_relayed = talker.origin.uid in (listener.origin.parent, listener.origin.before, listener.origin.uid)
+    earlier = [talker.cited, listener.cited]
+    if listener.is_interactive or answers or (is_relayed and (talker.is_odd or remote.port not in _WEB_PORTS)):
+        summary = f"{name} takes its commands from {remote}, through {talker.origin.name}"
+        return Hit(SHELL_ON_SOCKET, remote.endpoint, summary, None, [remote.block()], earlier)
+    summary = f"{talker.origin.name} fetched from {remote}, and {name} ran it from a pipe"
+    return Hit(DOWNLOAD_PIPED, remote.endpoint, summary, None, [remote.block()], earlier)
+
+
+def _on_a_socket(step: Step, remote: Remote, earlier: Iterable[RelatedEvent]) -> Hit:
+    response = Response(Action.PAUSE) if remote.is_local else remote.block()  # no firewall sees loopback
+    summary = f"{step.actor} was started by, or takes its commands from, a connection to {remote}"
+    return Hit(SHELL_ON_SOCKET, remote.endpoint, summary, None, [response], list(earlier))

@@ -1,0 +1,166 @@
+"""Port sweeps, host sweeps and port knocking.
+
+A probe is a connection that carries nothing. So each one counts when it is made, and is taken back if the workload
+then sends on it, which leaves a crawler or a passive FTP session uncounted.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
+from sandlatch.detections.step import Remote, Step
+from sandlatch.schemas.event import Kind, NetworkActivity
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+from sandlatch.schemas.times import MINUTE, SECOND
+
+PORT_SWEEP = Signature(
+    id="port-sweep",
+    title="Port sweep",
+    description="The workload tried many ports of one host to learn what listens there.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1046",),
+    sensors=("connect|flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+HOST_SWEEP = Signature(
+    id="host-sweep",
+    title="Host sweep",
+    description="The workload tried many addresses that it had not looked up, to learn what is within its reach.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1046",),
+    sensors=("connect|flow",),
+    action=Action.BLOCK_EGRESS,
+)
+PORT_KNOCK = Signature(
+    id="port-knock",
+    title="Port knocking",
+    description="A quick run of closed ports and then an open one is how a hidden service is asked to show itself.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1046", "T1205.001"),
+    sensors=("connect|flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+
+SWEEP_PORTS = 10
+SWEEP_NEIGHBOURS = 12
+SWEEP_DEAD_HOSTS = 20
+KNOCKS = 3
+MEMORY_NS = 30 * MINUTE
+KNOCK_NS = 30 * SECOND
+MAX_HOSTS = 256
+MAX_PORTS = 32
+_MAX_CITED = 8
+
+
+class Probe(Shape):
+    clock_ns: int
+    cited: RelatedEvent
+    failed: bool = False
+    used: bool = False
+
+
+class Probes(Shape):
+    hosts: dict[str, dict[int, Probe]] = {}
+    unnamed: dict[str, bool] = {}
+    """Addresses that were probed without a lookup, and whether they failed."""
+    evicted: int = 0
+
+
+class Sweeps(Detector[Probes]):
+    name = "sweeps"
+    state = Probes
+    kinds = frozenset({Kind.CONNECT, Kind.SEND, Kind.FLOW, Kind.HTTP})
+    signatures = (PORT_SWEEP, HOST_SWEEP, PORT_KNOCK)
+
+    def observe(self, state: Probes, step: Step) -> Iterator[Hit]:
+        remote = step.remote
+        if remote is None or not remote.is_known or step.is_entry or is_address_selection(step):
+            return
+        # Test suites connect to many ports of their own, so inside the sandbox only refusals count.
+        if not (step.failed if remote.is_local else is_one_host(remote)):
+            return
+        ports = _recent(state.hosts.get(remote.host, {}), step.clock_ns)
+        state.evicted += remember(state.hosts, remote.host, ports, MAX_HOSTS)
+        port = remote.port or 0
+        is_new = port not in ports
+        if is_new:
+            remember(ports, port, Probe(step.clock_ns, step.cited), MAX_PORTS)
+        probe = ports[port]
+        probe.failed |= step.failed
+        # A datagram is the probe itself, whatever it holds.
+        is_use = step.protocol in ("tcp", None) and (step.event.unmapped.sent is not None or step.event.http_request)
+        if is_use and not step.failed:
+            probe.used = True
+            state.unnamed.pop(remote.host, None)
+        elif is_new:
+            yield from _port_sweep(ports, remote, step)
+        if not probe.used and not remote.is_local and not step.is_lookup and (is_new or step.failed):
+            yield from _host_sweep(state, remote, step)
+        if not probe.failed and _got_through(step) and not remote.is_local:
+            yield from _knock(ports, remote, step)
+
+
+def _recent(ports: dict[int, Probe], clock_ns: int) -> dict[int, Probe]:
+    return {port: probe for port, probe in ports.items() if clock_ns - probe.clock_ns <= MEMORY_NS}
+
+
+def _port_sweep(ports: dict[int, Probe], remote: Remote, step: Step) -> Iterable[Hit]:
+    # In the early lane a burst of connections has not yet had the time to carry anything.
+    probes = {port: probe for port, probe in ports.items() if not probe.used}
+    if len(probes) < (SWEEP_PORTS if step.settled or any(each.failed for each in probes.values()) else MAX_PORTS):
+        return ()
+    summary = f"{step.actor} probed {len(probes)} or more ports of {remote.host}, from {min(probes)} to {max(probes)}"
+    earlier = [probe.cited for probe in probes.values()][:_MAX_CITED]
+    if remote.is_local:
+        return [Hit(PORT_SWEEP, remote.host, summary, Severity.LOW, (), earlier)]
+    return [Hit(PORT_SWEEP, remote.host, summary, None, [remote.block(every_port=True)], earlier)]
+
+
+def _host_sweep(state: Probes, remote: Remote, step: Step) -> Iterable[Hit]:
+    if remote.address is None or remote.names or (not step.settled and step.link is None and not step.failed):
+        return ()
+    remember(state.unnamed, remote.address, step.failed, MAX_HOSTS)
+    state.unnamed = {
+        address: failed
+        for address, failed in state.unnamed.items()
+        if any(step.clock_ns - probe.clock_ns <= MEMORY_NS for probe in state.hosts.get(address, {}).values())
+    }
+    subnet = _subnet(remote.address)
+    swept = [address for address in state.unnamed if _subnet(address) == subnet]
+    if len(swept) < SWEEP_NEIGHBOURS:
+        swept = [address for address, failed in state.unnamed.items() if failed]
+        if len(swept) < SWEEP_DEAD_HOSTS:
+            return ()
+    earlier = [next(iter(state.hosts[address].values())).cited for address in swept[:_MAX_CITED]]
+    summary = f"{step.actor} probed {len(swept)} or more addresses, from {swept[0]} to {swept[-1]}"
+    return [Hit(HOST_SWEEP, "hosts", summary, None, [Response(Action.BLOCK_EGRESS)], earlier)]
+
+
+def _subnet(address: str) -> str:
+    return address.rpartition(":" if ":" in address else ".")[0]
+
+
+def _got_through(step: Step) -> bool:
+    """The early lane cannot know that a connection will not be refused until it carries something."""
+    event = step.event
+    if event.unmapped.sent is not None:
+        return step.protocol != "udp"
+    return step.settled and event.activity_id == NetworkActivity.OPEN and step.protocol != "udp"
+
+
+def _knock(ports: dict[int, Probe], remote: Remote, step: Step) -> Iterable[Hit]:
+    knocks = {
+        port: probe for port, probe in ports.items() if probe.failed and step.clock_ns - probe.clock_ns <= KNOCK_NS
+    }
+    # Neighbouring ports are a sweep, or a client that looks for the port its server fell back to.
+    if not KNOCKS <= len(knocks) < SWEEP_PORTS or all(abs(one - other) == 1 for one, other in pairwise(knocks)):
+        return ()
+    summary = f"{step.actor} knocked on ports {', '.join(map(str, knocks))} of {remote.host}, then opened {remote.port}"
+    earlier = [probe.cited for probe in knocks.values()]
+    return [Hit(PORT_KNOCK, remote.host, summary, None, [remote.block(every_port=True)], earlier)]

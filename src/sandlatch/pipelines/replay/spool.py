@@ -1,0 +1,98 @@
+"""Events in order of time, however many there are: sorted runs in temporary files, and their merge."""
+
+import heapq
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple, Self
+
+import msgspec
+
+from sandlatch.schemas.event import Event, Ids
+
+RUN_EVENTS = 20_000
+RUN_BYTES = 64 * 2**20
+_BLOCK_BYTES = 256 * 2**10
+
+
+class Spooled(msgspec.Struct, array_like=True, gc=False):
+    """Enough of an event to say whose it is, so that a worker decodes only its own."""
+
+    time_ns: int
+    ids: Ids
+    encoded: msgspec.Raw
+
+
+class Run(NamedTuple):
+    descriptor: int
+    blocks: list[tuple[int, int]]
+    """The offset and size of each."""
+    first_ns: int
+    last_ns: int
+    events: int
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_block = msgspec.msgpack.Decoder(list[Spooled]).decode
+decode_spooled = msgspec.msgpack.Decoder(Event).decode
+_time_of = attrgetter("time_ns")
+
+
+class Spool:
+    """A file with no name, so that nothing is left behind by a kill. Processes forked after it is made can read it."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(prefix="sandlatch-")  # noqa: SIM115
+        self._runs: list[Run] = []
+        self._unsorted: list[Spooled] = []
+        self._bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, event: Event) -> None:
+        """Raises ValueError or OverflowError for an event that cannot be encoded."""
+        encoded = _encode(event)
+        self._unsorted.append(Spooled(event.unmapped.time_ns, event.unmapped.ids, msgspec.Raw(encoded)))
+        self._bytes += len(encoded)
+        if len(self._unsorted) >= RUN_EVENTS or self._bytes >= RUN_BYTES:
+            self._write_run()
+
+    def runs(self) -> list[Run]:
+        if self._unsorted:
+            self._write_run()
+        self._file.flush()
+        return self._runs
+
+    def _write_run(self) -> None:
+        items = sorted(self._unsorted, key=_time_of)
+        per_block = max(1, len(items) * _BLOCK_BYTES // self._bytes)
+        blocks = []
+        for start in range(0, len(items), per_block):
+            offset = self._file.tell()
+            blocks.append((offset, self._file.write(_encode(items[start : start + per_block]))))
+        self._runs.append(Run(self._file.fileno(), blocks, items[0].time_ns, items[-1].time_ns, len(items)))
+        self._unsorted, self._bytes = [], 0
+
+
+def merged(runs: Iterable[Run]) -> Iterator[Spooled]:
+    """Runs that follow one another, as those of a sorted file do, are read in turn and cost the merge nothing."""
+    lanes: list[list[Run]] = []
+    for run in sorted(runs, key=attrgetter("first_ns")):
+        lane = next((lane for lane in lanes if lane[-1].last_ns <= run.first_ns), None)
+        if lane is None:
+            lanes.append([run])
+        else:
+            lane.append(run)
+    return heapq.merge(*(chain.from_iterable(_blocks(lane)) for lane in lanes), key=_time_of)
+
+
+def _blocks(lane: list[Run]) -> Iterator[list[Spooled]]:
+    for run in lane:
+        for offset, size in run.blocks:
+            yield _decode_block(os.pread(run.descriptor, size, offset))

@@ -1,0 +1,72 @@
+"""The join inside one workload: each event to its process, its tool call and its real destination.
+
+It has two halves. `learn` takes an event's facts in. `resolve` completes the event from them, and the settled lane
+calls it a moment later in event time, so that a packet finds a socket that another sensor reported just after it.
+"""
+
+from functools import lru_cache
+
+from msgspec import field
+from msgspec.structs import replace
+
+from sandlatch.detections.step import Step
+from sandlatch.pipelines.stages.processes import ProcessTree
+from sandlatch.pipelines.stages.sockets import OF_A_SOCKET, ON_THE_WIRE, Sockets, has_failed
+from sandlatch.schemas.config.detection import NetworkConfig
+from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.objects import Actor, Endpoint, Process, Shape
+from sandlatch.schemas.scope import Scope, tags_of
+
+_NETWORK = ON_THE_WIRE | OF_A_SOCKET
+
+
+class Join(Shape):
+    processes: ProcessTree = field(default_factory=ProcessTree)
+    sockets: Sockets = field(default_factory=Sockets)
+
+    def learn(self, step: Step, network: NetworkConfig) -> None:
+        step.origin = self.processes.learn(step)
+        if step.event.unmapped.kind in _NETWORK:
+            self.sockets.learn(step, network)
+
+    def resolve(self, step: Step, network: NetworkConfig) -> None:
+        event = step.event
+        detail = event.unmapped
+        step.failed = has_failed(event)
+        step.sees_wire = self.sockets.sees_wire
+        if detail.kind in _NETWORK:
+            self.sockets.resolve(step, network)
+        elif detail.peer is not None:
+            step.remote = self.sockets.remote(detail.peer, network, event)
+        origin = step.origin
+        if origin is None:
+            return
+        if origin.span is None and not origin.announced:  # a child may have shown its TRACEPARENT since
+            origin = self.processes.live.get(origin.uid, origin)
+        # A process's environment outranks a header that it sent.
+        if origin.span is not None and (step.scope.span is None or step.link is not None):
+            step.scope = _in_tool_call(step.scope, origin.trace, origin.span)
+
+
+@lru_cache(maxsize=16384)
+def _in_tool_call(scope: Scope, trace: str | None, span: str) -> Scope:
+    return replace(scope, trace=trace, span=span)
+
+
+def annotated(step: Step) -> Event:
+    """Write what the join found into the event itself, for storing."""
+    event, origin, remote = step.event, step.origin, step.remote
+    event.metadata.tags = tags_of(step.scope)
+    if origin is not None and step.link is not None and event.subject is None:
+        event.actor = Actor(Process(origin.uid, origin.pid, origin.name, origin.path))
+        event.unmapped.extra = {**(event.unmapped.extra or {}), "process_link": step.link}
+    if remote is None or event.dst_endpoint is None:
+        return event
+    name = remote.names[0] if remote.names else None
+    if remote.via is not None and remote.is_known:
+        event.metadata.profiles = (*event.metadata.profiles, "network_proxy")
+        event.proxy_endpoint = event.dst_endpoint
+        event.dst_endpoint = Endpoint(ip=remote.address, port=remote.port, hostname=name)
+    elif name is not None and event.dst_endpoint.hostname is None and event.unmapped.kind is not Kind.DNS:
+        event.dst_endpoint = replace(event.dst_endpoint, hostname=name)
+    return event

@@ -1,0 +1,139 @@
+"""One workload's process tree, down which each tool call's span is inherited."""
+
+from msgspec.structs import replace
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.step import Origin, Step
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.objects import Process, Shape
+
+MAX_PROCESSES = 2048
+MAX_ANCESTORS = 4
+_MAX_CHARS = 256
+_COMM_CHARS = 15  # all that the kernel keeps of a name
+
+
+class ProcessTree(Shape):
+    """A child copies what it needs of its parent, so nothing here is walked and a loop of parents is harmless."""
+
+    live: dict[str, Origin] = {}
+    by_pid: dict[int, str] = {}
+    evicted: int = 0
+
+    def learn(self, step: Step) -> Origin | None:
+        """Take an event in, and return the process that it is about."""
+        event = step.event
+        subject = event.subject
+        if subject is None:
+            return None
+        kind = event.unmapped.kind
+        if kind is Kind.EXEC or kind is Kind.FORK:
+            return self._start(subject, event.actor.process if event.actor else None, step)
+        parent = event.actor.process if kind is Kind.EXIT and event.actor else subject.parent_process
+        origin = self._find(subject, step) or self._adopt(subject, parent, step)
+        if origin is not None and kind is Kind.EXIT:
+            self._end(origin)
+        return origin
+
+    def _start(self, subject: Process, parent: Process | None, step: Step) -> Origin | None:
+        uid = _uid(subject)
+        if uid is None:
+            return None
+        known = self.live.get(uid) if subject.uid else None
+        if known is None and step.event.unmapped.alert is not None and (twin := self._find(subject, step)):
+            return twin  # a second sensor's account of an exec that is already here
+        if known is not None:
+            name, path = _names(subject)
+            origin = replace(known, name=name, path=path, announced=True)
+            above = self.live.get(known.parent or "")
+        else:
+            above = None
+            if parent is not None and _uid(parent) != uid:
+                above = self._find(parent, step) or self._adopt(parent, parent.parent_process, step)
+            origin = _descend(subject, uid, above, step, announced=True)
+        scope = step.scope
+        if scope.span is not None and scope.span != origin.span:
+            origin = replace(origin, trace=scope.trace, span=scope.span)
+            if above is not None and _entered_unseen(above, step):
+                self.live[above.uid] = replace(above, trace=scope.trace, span=scope.span)
+        return self._store(origin)
+
+    def _find(self, process: Process, step: Step) -> Origin | None:
+        if process.uid is not None and (origin := self.live.get(process.uid)):
+            return origin
+        # Sensors that share no process id still share a pid. Pids get reused, so the name has to agree too.
+        origin = self.live.get(self.by_pid.get(process.pid, "")) if process.pid is not None else None
+        if origin is None or (process.uid is not None and origin.sensor == step.event.metadata.product.name):
+            return None
+        name = _names(process)[0]
+        return origin if not name or name[:_COMM_CHARS] == origin.name[:_COMM_CHARS] else None
+
+    def _adopt(self, process: Process, parent: Process | None, step: Step) -> Origin | None:
+        """Add a process whose start no event showed: a fork under Tetragon, or one that was there before the sensor."""
+        uid = _uid(process)
+        if uid is None:
+            return None
+        above = self._find(parent, step) if parent is not None else None
+        return self._store(_descend(process, uid, above, step, announced=above is not None))
+
+    def _store(self, origin: Origin) -> Origin:
+        self.evicted += remember(self.live, origin.uid, origin, MAX_PROCESSES)
+        if origin.pid is not None:
+            remember(self.by_pid, origin.pid, origin.uid, MAX_PROCESSES)
+        return origin
+
+    def _end(self, origin: Origin) -> None:
+        self.live.pop(origin.uid, None)
+        self.live.pop(origin.before or "", None)
+        if origin.pid is not None and self.by_pid.get(origin.pid) == origin.uid:
+            del self.by_pid[origin.pid]
+
+
+def _uid(process: Process) -> str | None:
+    """OCSF needs some id, so a process of which a sensor gave none has a pid of -1."""
+    return process.uid or (None if process.pid is None or process.pid < 0 else f"pid:{process.pid}")
+
+
+def _names(process: Process) -> tuple[str, str | None]:
+    path = process.path
+    name = path.rpartition("/")[2] if path else process.name or ""
+    return name[:_MAX_CHARS], path and path[:_MAX_CHARS]
+
+
+def _descend(process: Process, uid: str, above: Origin | None, step: Step, *, announced: bool) -> Origin:
+    name, path = _names(process)
+    sensor = step.event.metadata.product.name
+    if above is None:
+        return Origin(uid, process.pid, name, path, step.time_ns, sensor, announced=announced)
+    if above.pid == process.pid:  # Tetragon names the previous image as the parent
+        return replace(above, uid=uid, name=name, path=path, before=above.uid, announced=announced)
+    ancestors = (above.uid, *above.ancestors[: MAX_ANCESTORS - 1])
+    return Origin(
+        uid,
+        process.pid,
+        name,
+        path,
+        step.time_ns,
+        sensor,
+        ancestors,
+        above.name,
+        None,
+        above.trace,
+        above.span,
+        announced,
+    )
+
+
+def _entered_unseen(parent: Origin, step: Step) -> bool:
+    """Whether a child's first exec is the only place where this parent's own TRACEPARENT can show.
+
+    That is so for a shell that `runsc exec` has just put in the sandbox. A harness that was running before the sensor
+    gives each child another span, and must not be taken for part of the first one.
+    """
+    actor = step.event.actor.process if step.event.actor else None
+    return (
+        not parent.announced and parent.span is None and parent.name in _ENTRY_SHELLS and not (actor and actor.cmd_line)
+    )
+
+
+_ENTRY_SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh"})

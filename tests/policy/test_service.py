@@ -40,7 +40,8 @@ from sandlatch.policy.service import PolicyService
 from tests.support.policy import binding, config, update
 
 async def main():
-    async with PolicyService.open(config(pathlib.Path(sys.argv[1])), lambda _: os.kill(os.getpid(), 9), print) as service:
+    settings = config(pathlib.Path(sys.argv[1]))
+    async with PolicyService.open(settings, lambda _: os.kill(os.getpid(), 9), print) as service:
         service.take_binding(binding(addresses="10.0.0.1"))
         service.take_update(update())
 asyncio.run(main())

@@ -33,7 +33,7 @@ def in_a_loop(test):
     return run
 
 
-async def until(probe, timeout_s=60):
+async def until(probe, timeout_s=20):
     async with asyncio.timeout(timeout_s):
         while not (result := await answer if inspect.isawaitable(answer := probe()) else answer):
             await asyncio.sleep(0.02)

@@ -117,6 +117,8 @@ class Enforcement:
                 asyncio.get_running_loop().call_soon(self._on_ack, finished)
             return None
         duty = replace(known or new, lease=lease, ack=None)
+        if known is not None and known.lease.sandbox.containers != lease.sandbox.containers:
+            duty = replace(duty, spent=False)  # a container that was restarted has not been killed yet
         if self._is_on(duty):
             duty = replace(duty, to_undo=lease)
         self._duties.put(duty.key, duty)
@@ -175,7 +177,8 @@ class Enforcement:
 
     def _settle(self, attempted: Duty, was_on: bool, status: AckStatus, detail: str | None) -> None:
         duty, lease, now_ns = self._duties.get(attempted.key) or attempted, attempted.lease, time.time_ns()
-        if status is AckStatus.APPLIED and lease.action in self._enforcers[duty.enforcer].once:
+        happens_once = lease.action in self._enforcers[duty.enforcer].once
+        if happens_once and status is AckStatus.APPLIED and duty.lease.sandbox.containers == lease.sandbox.containers:
             duty = replace(duty, spent=True)
         if duty.lease != lease:  # a newer revision came meanwhile, and is already due
             self._duties.put(duty.key, duty)

@@ -80,7 +80,7 @@ class GvisorEnforcer(Enforcer):
         await self._expect(lease, "stopped")
 
     async def _snapshot(self, lease: Lease, containers: list[_Container]) -> str:
-        folder, remarks = self._snapshots / uid_of(lease.uid)[:16], []
+        folder, remarks = self._snapshots / uid_of(lease.uid, lease.sandbox.containers)[:16], []
         self._snapshots.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
         described = []

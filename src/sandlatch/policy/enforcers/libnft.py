@@ -53,8 +53,11 @@ class Nft:
     def _inside(self) -> AbstractContextManager[None]:
         return self._namespace.entered() if self._namespace else nullcontext()
 
-    def run(self, *commands: str) -> list[dict[str, Any]]:
-        """Run commands as one transaction. Returns the objects that they list."""
+    def listing(self, what: str) -> list[dict[str, Any]]:
+        return list(json.loads(self.run(f"list {what}"))["nftables"])
+
+    def run(self, *commands: str) -> bytes:
+        """Run commands as one transaction."""
         with self._inside():  # every time, in case the library opens another socket
             failed = self._library.nft_run_cmd_from_buffer(self._context, "\n".join(commands).encode())
         # Reading a buffer is what empties it.
@@ -62,7 +65,7 @@ class Nft:
         errors = self._library.nft_ctx_get_error_buffer(self._context)
         if failed:
             raise EnforcerError(errors.decode(errors="replace").partition("\n")[0] or "nftables refused")
-        return [item for line in output.splitlines() if line.strip() for item in json.loads(line)["nftables"]]
+        return bytes(output)
 
     def close(self) -> None:
         self._library.nft_ctx_free(self._context)

@@ -8,8 +8,10 @@ other table's accept can undo one. Only parsed addresses and integers are ever p
 """
 
 import ipaddress
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from sandlatch.policy.enforcers.base import Enforcer, EnforcerError, UnsupportedError
 from sandlatch.policy.enforcers.libnft import Nft
@@ -23,6 +25,9 @@ from sandlatch.schemas.times import SECOND
 from sandlatch.schemas.uids import uid_of
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+LISTING_KEPT_S = 5
+"""Unless we change the table. One listing then serves the audit of every lease, which would else be quadratic."""
 
 _HOOK_RULES = ("ip saddr vmap @from4", "ip6 saddr vmap @from6")
 # Without these a sandbox that is spared its allowlist could not find its router. No router forwards hop limit 255.
@@ -72,6 +77,23 @@ def _chain(source: Address) -> str:
     return f"from_{source.packed.hex()}"
 
 
+class _Listing:
+    """The table as the kernel has it. The kernel rewords rules, so each carries the digest of ours as its comment."""
+
+    def __init__(self, items: Iterable[dict[str, Any]]) -> None:
+        self.taken_s = time.monotonic()
+        self.jumps: set[str] = set()
+        self._comments: dict[str, list[str | None]] = {}
+        for item in items:
+            if rule := item.get("rule"):
+                self._comments.setdefault(rule["chain"], []).append(rule.get("comment"))
+            for _, verdict in item.get("map", {}).get("elem", ()):
+                self.jumps.add(verdict.get("jump", {}).get("target"))
+
+    def holds(self, chain: str, rules: Sequence[str]) -> bool:
+        return self._comments.get(chain, []) == list(map(uid_of, rules))
+
+
 class NftablesEnforcer(Enforcer):
     name = "nftables"
 
@@ -80,6 +102,7 @@ class NftablesEnforcer(Enforcer):
         self._network = config.network
         self._table = f"inet {config.table}"
         self._nft = Nft(config.namespace)
+        self._listing: _Listing | None = None
         self._leases: dict[str, Lease] = {}
         self._by_source: dict[Address, dict[str, Lease]] = {}
 
@@ -157,7 +180,7 @@ class NftablesEnforcer(Enforcer):
 
     def _write(self, sources: Iterable[Address]) -> None:
         if commands := [command for source in sources for command in self._commands(source)]:
-            self._nft.run(*commands)
+            self._change(*commands)
 
     def _commands(self, source: Address) -> list[str]:
         """Each starts by adding, so that it works whatever is there now."""
@@ -176,7 +199,7 @@ class NftablesEnforcer(Enforcer):
     def _rebuild(self) -> None:
         """In one transaction, so that no packet sees the table empty."""
         table = self._table
-        self._nft.run(
+        self._change(
             f"add table {table}",
             f"delete table {table}",
             f"add table {table}",
@@ -188,16 +211,15 @@ class NftablesEnforcer(Enforcer):
         )
 
     def _is_as_wanted(self, sources: Iterable[Address]) -> bool:
-        return self._holds("sandboxes", _HOOK_RULES) and all(map(self._is_source_as_wanted, sources))
+        if self._listing is None or time.monotonic() >= self._listing.taken_s + LISTING_KEPT_S:
+            self._listing = _Listing(self._nft.listing(f"table {self._table}"))
+        listing = self._listing
+        return listing.holds("sandboxes", _HOOK_RULES) and all(
+            listing.holds(_chain(source), self._wanted(source))
+            and (_chain(source) in listing.jumps) == bool(self._wanted(source))
+            for source in sources
+        )
 
-    def _is_source_as_wanted(self, source: Address) -> bool:
-        try:
-            self._nft.run(f"get element {self._table} from{source.version} {{ {source} }}")
-        except EnforcerError:
-            return not self._wanted(source)
-        return self._holds(_chain(source), self._wanted(source))
-
-    def _holds(self, chain: str, rules: Sequence[str]) -> bool:
-        """The kernel lists a rule in its own words, so each carries the digest of ours as its comment."""
-        listed = self._nft.run(f"list chain {self._table} {chain}")
-        return [item["rule"].get("comment") for item in listed if "rule" in item] == list(map(uid_of, rules))
+    def _change(self, *commands: str) -> None:
+        self._listing = None
+        self._nft.run(*commands)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, HttpUrl, model_validator
+from pydantic import Field, HttpUrl, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from sandlatch.schemas.config.paths import ConfigPath
 from sandlatch.schemas.config.policy import Webhook
@@ -63,9 +63,14 @@ class EnforcersConfig(Typed):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_key_turns_on(cls, data: Any) -> Any:
-        """YAML reads `nftables:` with nothing under it as null, which would silently leave the enforcer off."""
-        if not isinstance(data, dict):
-            return data
-        bare = [key for key in ("nftables", "gvisor", "kubernetes") if data.get(key, {}) is None]
-        return data | {key: {} for key in bare}
+    def _no_bare_key(cls, data: Any) -> Any:
+        """YAML reads `nftables:` with nothing under it as null, and neither on nor off is a safe guess."""
+        for key in ("nftables", "gvisor", "kubernetes"):
+            if isinstance(data, dict) and data.get(key, {}) is None:
+                raise ValueError(f"{key!r} is empty; write `{key}: {{}}` to turn it on, or leave the line out")
+        return data
+
+    @model_serializer(mode="wrap")
+    def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that what is written can be read again."""
+        return {key: value for key, value in serialize(self).items() if value is not None}

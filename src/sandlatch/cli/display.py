@@ -75,10 +75,7 @@ def show(lines: Iterable[RenderableType]) -> None:
 
 def show_json(records: Iterable[object]) -> None:
     """One object a line, in ASCII, so that it is as safe on a terminal as it is in a pipe."""
-    show_json_texts(msgspec.json.encode(record).decode() for record in records)
-
-
-def show_json_texts(texts: Iterable[str]) -> None:
+    texts = (msgspec.json.encode(record, enc_hook=str).decode() for record in records)
     write_lines(_BEYOND_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], each).encode() for each in texts)
 
 

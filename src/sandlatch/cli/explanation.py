@@ -102,8 +102,8 @@ def _heading(explanation: Explanation) -> Iterator[RenderableType]:
 def _finding(finding: FindingSummary, *, alone: bool) -> Iterator[Line]:
     level = severity(finding.severity_id)
     lead = Text.assemble("  ", text(finding.uid[:SHORT_UID], "dim"), "  ", level, " " * (10 - level.cell_len))
-    facts = [*finding.techniques, finding.rule, finding.count > 1 and f"{finding.count:,} times"]
-    about = ", ".join(filter(None, [*facts, finding.provisional and "provisional"]))
+    repeats = f"{finding.count:,} times" if finding.count > 1 else None
+    about = ", ".join(filter(None, [*finding.techniques, finding.rule, repeats, "provisional" * finding.provisional]))
     yield Line(lead, Text.assemble(text(finding.title), text(f"  {about}", "dim")))
     if more := (" ".join((finding.description or "").split()) if alone else finding.message):
         yield Line(Text(" " * lead.cell_len), text(more, "dim", 3 * _LONGEST))

@@ -19,7 +19,7 @@ import msgspec
 from sandlatch.lake.chain import Sealed, load_signed
 from sandlatch.lake.signing import Signer
 from sandlatch.lake.store import LocalStore
-from sandlatch.lake.verify import Pin, Report
+from sandlatch.lake.verify import Pin, Report, digest_of
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.times import format_time
 
@@ -80,8 +80,8 @@ def verify_bundle(path: Path) -> Report:
     """Check a bundle, or the folder that it was unpacked to."""
     report = Report()
     if path.is_dir():
-        files = LocalStore(path).walk("")
-        _check([Member(file.path, file.size, partial((path / file.path).open, "rb")) for file in files], report)
+        store = LocalStore(path)
+        _check([Member(file.path, file.size, partial(store.open, file.path)) for file in store.walk("")], report)
         return report
     with path.open("rb") as file:
         try:
@@ -94,12 +94,10 @@ def verify_bundle(path: Path) -> Report:
             return report
         rebuilt.update(_END)
         file.seek(0)
-        actual = sha256()
-        for chunk in iter(partial(file.read, _CHUNK), b""):
-            actual.update(chunk)
+        actual = digest_of(file)
     if not report.problems and [member.name for member in members] != [*names, MANIFEST]:
         report.flag(path.name, "reordered", "its members are not in the order that was signed")
-    if not report.problems and actual.digest() != rebuilt.digest():
+    if not report.problems and actual != rebuilt.hexdigest():
         report.flag(path.name, "changed", "its members are intact, but the bytes between them are not")
     return report
 

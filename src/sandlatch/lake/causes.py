@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from sandlatch.lake.reader import Lake, Row, in_workloads
-from sandlatch.lake.summaries import EVENT_COLUMNS, describe_event, describe_process, describe_tool
+from sandlatch.lake.summaries import describe_event, describe_process, describe_tool
 from sandlatch.schemas.event import Kind
 from sandlatch.schemas.times import SECOND, format_time
 
@@ -181,7 +181,9 @@ def _tool_events(lake: Lake, events: Sequence[Row]) -> list[Row]:
         return []
     workloads = {row["workload"] for row in events}
     query = f"""FROM (WITH calls AS MATERIALIZED (
-            SELECT {EVENT_COLUMNS} FROM candidates WHERE {in_workloads(workloads)} AND kind != 'tool_result'
+            SELECT uid, time_ns, kind, status_id, error, sensor, workload, attribution, model,
+                   tool_name, tool_call_id, tool_span, tool_ran, tool_command, tool_arguments
+            FROM candidates WHERE {in_workloads(workloads)} AND tool_name IS NOT NULL AND kind != 'tool_result'
         )
         FROM calls WHERE tool_span IN $spans OR tool_call_id IN $call_ids
             OR tool_call_id IN (SELECT tool_call_id FROM calls WHERE tool_span IN $spans)) ORDER BY time_ns, uid"""

@@ -5,6 +5,7 @@ None where the group does not apply; Arrow turns a list of those into columns wi
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +27,8 @@ TAG_FIELDS = dict.fromkeys(TAGS, TEXT)
 _RANKS = {attribution.value: attribution.rank for attribution in Attribution}
 _NO_ENDPOINT, _NO_CONNECTION, _NO_TRAFFIC, _NO_URL = Endpoint(), Connection(0), Traffic(), Url()
 _ABOUT_A_PROCESS = frozenset({Kind.EXEC, Kind.FORK, Kind.EXIT})
+
+_nulls = lru_cache(maxsize=16)(pa.nulls)
 
 _GROUPS: list[tuple[pa.DataType, Callable[[Event], Row | None]]] = []
 
@@ -205,8 +208,8 @@ def tag_values(tags: Sequence[Tag]) -> dict[str, str | None]:
 
 def _tags_and_revision(tags: Sequence[Tag]) -> Row:
     """A copy of an event is a later revision if it is better attributed or, failing that, has more tags."""
-    values = tag_values(tags)
-    return *values.values(), _RANKS.get(values["attribution"] or "", 0) * 100 + min(len(tags), 99)
+    known = {tag.name: tag.value for tag in tags}
+    return *map(known.get, TAGS), _RANKS.get(known.get("attribution", ""), 0) * 100 + len(known)
 
 
 def _tag_columns(events: Sequence[Event]) -> dict[str, pa.Array]:
@@ -223,7 +226,7 @@ def _tag_columns(events: Sequence[Event]) -> dict[str, pa.Array]:
 
 def to_columns(rows: Sequence[Row | None], shape: pa.DataType) -> dict[str, pa.Array]:
     if not any(rows):
-        return {field.name: pa.nulls(len(rows), field.type) for field in shape}
+        return {field.name: _nulls(len(rows), field.type) for field in shape}
     try:
         array = pa.array(rows, shape)
     except (OverflowError, pa.ArrowException):
@@ -241,20 +244,22 @@ def _if_it_fits(value: object, field: pa.Field) -> object:
         return None
 
 
-def with_time(columns: dict[str, pa.Array], records: Sequence[bytes]) -> pa.Table:
+def with_time(columns: dict[str, pa.Array], lines: bytes) -> pa.Table:
     """Give any table the columns that all have: `uid` and `time` first, and the whole record last."""
-    time = pc.divide(columns["time_ns"], 1000).cast(TIME)
-    # Records are UTF-8 as they are encoded, so they need not be checked again.
-    return pa.table(
-        {"uid": columns["uid"], "time": time, **columns, "record": pa.array(records, pa.binary()).view(TEXT)}
+    time = pc.divide(columns["time_ns"], pa.scalar(1000, NUMBER)).cast(TIME)
+    # JSON holds no line break of its own, and is UTF-8 as it is encoded, so it need not be checked again.
+    whole = pa.Array.from_buffers(
+        TEXT, 1, [None, pa.array([0, len(lines)], pa.int32()).buffers()[1], pa.py_buffer(lines)]
     )
+    records = pc.split_pattern(whole, "\n").flatten()[:-1]
+    return pa.table({"uid": columns["uid"], "time": time, **columns, "record": records})
 
 
-def event_table(events: Sequence[Event], records: Sequence[bytes]) -> pa.Table:
-    """`records` are the same events, encoded."""
+def event_table(events: Sequence[Event], lines: bytes) -> pa.Table:
+    """`lines` are the same events as JSON, each followed by a line break."""
     common, *others = [to_columns(list(map(values, events)), shape) for shape, values in _GROUPS]
     columns = common | _tag_columns(events)
     for group in others:
         columns |= group
-    columns["revised"] = pa.repeat(False, len(events))
-    return with_time(columns, records)
+    columns["revised"] = pa.repeat(pa.scalar(False, FLAG), len(events))
+    return with_time(columns, lines)

@@ -68,7 +68,7 @@ def bundle_members(lake: Lake, explanation: Explanation, attachments: Sequence[P
     findings = lake.rows("FROM findings WHERE uid IN $uids ORDER BY time_ns, uid", uids=set(uids))
     cited = cited_by([decode_finding(row["record"]) for row in findings]) | explanation.events
     tables = {
-        "events": fetch_events(lake, cited, "uid, time_ns, record"),
+        "events": fetch_events(lake, cited, explanation.workloads, "uid, time_ns, record"),
         "findings": findings,
         "incidents": lake.rows("FROM incidents WHERE list_has_any(findings, $uids) ORDER BY time_ns, uid", uids=uids),
         **response_rows(lake, uids),
@@ -97,13 +97,14 @@ def _attached(lake: Lake, folders: Sequence[Path], workloads: Sequence[str]) -> 
     query = "SELECT uid FROM leases WHERE action = 'snapshot' AND workload IN $workloads ORDER BY uid"
     snapshots = [uid_of(lease)[:16] for lease in lake.column(query, workloads=set(workloads))]
     for (number, folder), inner in product(enumerate(folders, 1), [*map(folder_name, workloads), *snapshots]):
-        for file in LocalStore(folder).walk(inner):
+        store = LocalStore(folder)
+        for file in store.walk(inner):
             path = folder / file.path
             if path.is_file() and not path.is_symlink():  # a snapshot holds whatever the sandbox made
                 name = quote(
                     f"attachments/{number}-{folder.name}/{file.path}", safe="/:=@+, ", errors="surrogateescape"
                 )
-                yield Member(name, file.size, partial(path.open, "rb"))
+                yield Member(name, file.size, partial(store.open, file.path))
 
 
 def _lines(rows: Iterable[Row]) -> bytes:

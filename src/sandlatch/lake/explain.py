@@ -1,13 +1,13 @@
 """What happened, why, what left and what was done about it, as plain data. cli/explanation.py shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
 from sandlatch.lake.causes import Causes, Step
 from sandlatch.lake.incidents import IncidentSummary, summarise
 from sandlatch.lake.lookup import Found, find
-from sandlatch.lake.reader import ALL_TIME, Lake, Row, in_workloads
+from sandlatch.lake.reader import ALL_TIME, Lake, Row, Span, in_workloads
 from sandlatch.lake.summaries import (
     EVENT_COLUMNS,
     describe_ack,
@@ -54,7 +54,7 @@ class Response(msgspec.Struct):
 
 
 class Sent(msgspec.Struct):
-    """Payload sent to a destination of the chain, from a minute before its first event to a minute after its last."""
+    """Payload sent to a destination of the chain, within a minute of any of its events."""
 
     workload: str | None
     destination: str
@@ -117,18 +117,22 @@ def explain(lake: Lake, uid: str) -> Explanation:
 
 
 def fetch_events(
-    lake: Lake, times_ns: dict[str, int | None] | dict[str, int], columns: str = EVENT_COLUMNS
+    lake: Lake, times_ns: Mapping[str, int | None], workloads: Collection[str] = (), columns: str = EVENT_COLUMNS
 ) -> list[Row]:
-    """Events by uid, oldest first. Their times, known to the millisecond, say which files to open."""
-    query = f"""SELECT {columns} FROM candidates WHERE uid IN $uids
-                QUALIFY row_number() OVER (PARTITION BY uid ORDER BY provisional, revision DESC) = 1"""
-    times = [time_ns for time_ns in times_ns.values() if time_ns is not None]
-    if not times_ns:
-        return []
-    during = (min(times), max(times) + MILLISECOND) if len(times) == len(times_ns) else ALL_TIME
-    rows = lake.events(query, during, uids=set(times_ns))
-    if others := times_ns.keys() - {row["uid"] for row in rows}:  # a tool call may be stored under another time
-        rows += lake.events(query, tools=True, uids=others)
+    """Events by uid, oldest first. Their times, to the millisecond, and their likely workloads say where to look."""
+    rows: list[Row] = []
+
+    def look(condition: str, *during: Span, tools: bool | None = None) -> None:
+        if uids := times_ns.keys() - {row["uid"] for row in rows}:
+            query = f"""SELECT {columns} FROM candidates WHERE {condition} AND uid IN $uids
+                        QUALIFY row_number() OVER (PARTITION BY uid ORDER BY provisional, revision DESC) = 1"""
+            rows.extend(lake.events(query, *during, tools=tools, uids=uids, workloads=set(workloads)))
+
+    spans = [ALL_TIME if time_ns is None else (time_ns, time_ns + MILLISECOND) for time_ns in times_ns.values()]
+    if workloads:
+        look("workload IN $workloads", *spans)
+    look("true", *spans)
+    look("true", tools=True)  # a tool call that recurs is stored under the time of its first copy
     return sorted(rows, key=lambda row: (row["time_ns"], row["uid"]))
 
 
@@ -156,7 +160,8 @@ def cited_by(findings: Sequence[Finding]) -> dict[str, int | None]:
 def _cited_events(lake: Lake, findings: Sequence[Finding]) -> tuple[list[Row], int]:
     """Latest first, and how many more are cited."""
     cited = cited_by(findings)
-    events = fetch_events(lake, dict(list(cited.items())[:MAX_EVENTS]))
+    workloads = {workload for finding in findings if (workload := finding.metadata.tag("workload"))}
+    events = fetch_events(lake, dict(list(cited.items())[:MAX_EVENTS]), workloads)
     return events[::-1], len(cited) - len(events)
 
 
@@ -172,7 +177,7 @@ def _around(lake: Lake, events: Sequence[Row]) -> list[Row]:
     """What each sensor saw of these workloads at about that time. A loss that names no workload may be theirs."""
     if not events:
         return []
-    workloads, times = {row["workload"] for row in events}, [row["time_ns"] for row in events]
+    workloads = {row["workload"] for row in events}
     query = f"""FROM (WITH near AS (
             SELECT workload, sensor, kind, node, time_ns, dst_ip, dst_port, bytes_sent, lost FROM candidates
             WHERE {in_workloads(workloads)}
@@ -186,10 +191,10 @@ def _around(lake: Lake, events: Sequence[Row]) -> list[Row]:
         FROM (FROM near UNION ALL FROM unowned WHERE sensor IN (SELECT sensor FROM near)
               AND (node IS NULL OR node IN (SELECT node FROM near)))
         GROUP BY ALL) ORDER BY time_ns"""
-    during = (min(times) - _AROUND_NS, max(times) + _AROUND_NS)
+    during = [(row["time_ns"] - _AROUND_NS, row["time_ns"] + _AROUND_NS) for row in events]
     addresses = {row["dst_ip"] for row in events} - {None}
     return lake.events(
-        query, during, tools=False, workloads=workloads, addresses=addresses, has_unowned=None in workloads
+        query, *during, tools=False, workloads=workloads, addresses=addresses, has_unowned=None in workloads
     )
 
 

@@ -37,7 +37,7 @@ class Holdings:
 
     def _near(self, times: pa.Table, margin_ns: int, *, tools: bool) -> Iterator[Part]:
         days = pc.divide(times["time_ns"], DAY)
-        listed = set()
+        listed: set[int] = set()
         for day in pc.unique(days).to_pylist():
             first_ns, last_ns = parquet.time_span(times.filter(pc.equal(days, day)))
             first_ns, last_ns = max(first_ns - margin_ns, 0), last_ns + margin_ns

@@ -46,7 +46,7 @@ class IncidentSummary(msgspec.Struct):
 
 
 def summarise(row: Row) -> IncidentSummary:
-    worded = {
+    worded: Row = {
         "time": format_time(row["time_ns"]),
         "status": "closed" if row["status_id"] == IncidentStatus.CLOSED else "open",
         "verdict": next((word for word, number in VERDICTS.items() if number == row["verdict_id"]), None),

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import duckdb
@@ -17,8 +19,12 @@ from sandlatch.schemas.times import END_OF_TIME
 Row = dict[str, Any]
 T = TypeVar("T")
 
+Span = tuple[int, int]
+"""The first and last nanosecond."""
+
 ALL_TIME = (0, END_OF_TIME)
 _ATTEMPTS = 5
+_MAX_SPANS = 32
 
 
 class Lake:
@@ -43,33 +49,39 @@ class Lake:
         while rows := result.fetchmany(2048):
             yield from (row[0] for row in rows)
 
-    def events(
-        self, query: str, during: tuple[int, int] = ALL_TIME, *, tools: bool | None = None, **values: object
-    ) -> list[Row]:
-        """Run a query on `candidates`: the events in a span of time, settled or `provisional`.
+    def events(self, query: str, *during: Span, tools: bool | None = None, **values: object) -> list[Row]:
+        """Run a query on `candidates`: the events in any of these spans, or of all time, settled or `provisional`.
 
         An event that is just settling, or whose file is just being compacted, can be there twice. `tools` keeps to the
         files that hold tool calls, or to those that do not.
         """
-        return self._retrying(lambda: _as_rows(self._execute(query, values, self._candidates(during, tools))))
+        spans = _merged(during or [ALL_TIME])
+        return self._retrying(lambda: _as_rows(self._execute(query, values, self._candidates(spans, tools))))
 
     def parts(self, table: str) -> list[Part]:
         if table not in self._parts:
             self._parts[table] = layout.parts(self.store, table)
         return self._parts[table]
 
-    def _candidates(self, during: tuple[int, int], tools: bool | None) -> str:
+    def _candidates(self, spans: list[Span], tools: bool | None) -> str:
+        def is_wanted(part: Part) -> bool:
+            place = bisect_left(spans, part.first_ns, key=lambda span: span[1])
+            return place < len(spans) and part.overlaps(*spans[place])
+
         stored = [part for part in self.parts(layout.EVENTS) if tools in (None, part.tools)]
-        recent = [part for part in self.parts(layout.RECENT) if part.overlaps(*during)]
-        settled = [part for part in stored if part.overlaps(*during)]
-        revised = [part for part in stored if part.revised and (part.tools or part.overlaps(*during))]
+        recent = [part for part in self.parts(layout.RECENT) if is_wanted(part)]
+        settled = [part for part in stored if is_wanted(part)]
+        revised = [part for part in stored if part.revised and (part.tools or is_wanted(part))]
         rows = f"SELECT *, false AS provisional FROM {self._source(layout.EVENTS, settled)} AS e"
         if revised:
             rows += f""" WHERE NOT EXISTS (SELECT 1 FROM {self._source(layout.EVENTS, revised)} AS r
                          WHERE r.revised AND r.uid = e.uid AND r.revision > e.revision)"""
         if recent:
             rows += f" UNION ALL SELECT *, true FROM {self._source(layout.RECENT, recent)}"
-        return f"WITH candidates AS (FROM ({rows}) WHERE time_ns BETWEEN {during[0]} AND {during[1]}) "
+        if spans != [ALL_TIME]:
+            rows = f"FROM ({rows}) WHERE " + " OR ".join(f"time_ns BETWEEN {first} AND {last}" for first, last in spans)
+        # Left to itself, DuckDB would read all of this once if a query names it twice, and filter afterwards.
+        return f"WITH candidates AS NOT MATERIALIZED ({rows}) "
 
     def _source(self, table: str, parts: list[Part]) -> str:
         return read_parquet(self.store, [part.path for part in parts] or [layout.empty_path(table)])
@@ -104,6 +116,20 @@ class Lake:
 def in_workloads(workloads: set[str | None]) -> str:
     """The condition that a row is of one of `$workloads`, in a form that lets DuckDB skip the rest of a file."""
     return "(workload IN $workloads OR workload IS NULL)" if None in workloads else "workload IN $workloads"
+
+
+def _merged(spans: Sequence[Span]) -> list[Span]:
+    """In order and apart. Of very many, the nearest are joined."""
+    ordered = sorted(spans)
+    gaps = sorted(after[0] - before[1] for before, after in pairwise(ordered))
+    bridged_ns = max(gaps[-_MAX_SPANS], 0) if len(gaps) >= _MAX_SPANS else 0
+    merged = ordered[:1]
+    for first_ns, last_ns in ordered[1:]:
+        if first_ns <= merged[-1][1] + bridged_ns:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], last_ns))
+        else:
+            merged.append((first_ns, last_ns))
+    return merged
 
 
 def _as_rows(result: duckdb.DuckDBPyConnection) -> list[Row]:

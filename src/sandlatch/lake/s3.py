@@ -66,7 +66,7 @@ class S3Store:
 
     def serve(self, connection: "duckdb.DuckDBPyConnection") -> None:
         """Let DuckDB read `s3://` through this client, so that it needs no extension and no keys of its own."""
-        from fsspec.implementations.arrow import ArrowFSWrapper
+        from fsspec.implementations.arrow import ArrowFSWrapper  # type: ignore[import-untyped]
 
         class Files(ArrowFSWrapper):  # type: ignore[misc]
             protocol = "s3"

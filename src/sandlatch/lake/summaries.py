@@ -10,7 +10,7 @@ EVENT_COLUMNS = """uid, time_ns, kind, activity_id, status_id, sensor, syscall, 
     span, attribution, process_uid, parent_uid, pid, process_path, cmd_line, user_name, file_path, file_access,
     file_new_path, src_ip, src_port, dst_ip, dst_port, dst_name, protocol, app_protocol, tls_sni, bytes_sent,
     total_bytes_out, total_bytes_in, process_link, dns_name, dns_type, dns_rcode, dns_answers, http_method, http_host,
-    http_path, http_status, model, span_id, parent_span_id, tool_name, tool_call_id, tool_span, tool_ran, tool_command,
+    http_path, http_status, model, tool_name, tool_call_id, tool_span, tool_ran, tool_command,
     tool_arguments, tool_result, message, error, exit_code, lost"""
 """What summaries and chains are made from. Reading `record` as well would cost several times as much."""
 
@@ -38,7 +38,7 @@ _DNS_RESPONSE, _NO_SUCH_NAME = 2, 3
 
 
 def describe_event(row: Row) -> str:
-    text = _DESCRIBE.get(row["kind"], _other)(row)
+    text = _DESCRIBE.get(row["kind"], _tool_call if row["tool_name"] else _other)(row)
     if row["status_id"] == Status.FAILURE:
         text += f" ({row['error'] or 'failed'})"
     return shorten(text)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from sandlatch.lake.lookup import require_workload
-from sandlatch.lake.reader import ALL_TIME, Lake, Row
+from sandlatch.lake.reader import ALL_TIME, Lake, Row, Span
 from sandlatch.lake.summaries import EVENT_COLUMNS, describe_ack, describe_action, describe_decision, describe_event
 from sandlatch.schemas.times import format_time
 
@@ -48,14 +48,12 @@ class Timeline(NamedTuple):
     """Events left out by the limit."""
 
 
-def timeline(
-    lake: Lake, workload: str, *, during: tuple[int, int] = ALL_TIME, limit: int, everything: bool = False
-) -> Timeline:
+def timeline(lake: Lake, workload: str, *, during: Span = ALL_TIME, limit: int, everything: bool = False) -> Timeline:
     """The last `limit` events in a span of time, and what was concluded and done from the first of those on."""
     others = {kind: _rows_of(lake, f"{kind}s", workload) for kind in _DESCRIBE}
     cited = {uid for row in others["finding"] for uid in (*row["events"], row["deciding_event"])} - {None}
     shown = "true" if everything else _NOTABLE
-    values = {"workload": workload, "cited": cited, "limit": limit}
+    values: Row = {"workload": workload, "cited": cited, "limit": limit}
     # Counting reads a few small columns of every file. The many that a summary needs are then read from few files.
     (counts,) = lake.events(
         f"""SELECT count(*) AS total, count(*) FILTER (shown) AS shown, max(time_ns, $limit) FILTER (shown) AS latest

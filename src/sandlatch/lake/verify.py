@@ -6,9 +6,9 @@ the files were listed. Later ones, from a writer that is at work or was killed, 
 
 import re
 from collections.abc import Callable, Sequence
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import msgspec
 
@@ -187,9 +187,16 @@ def _check_files(store: Store, history: _History, listed: set[str], hashed: Call
             report.flag(path, "removed", "no signed compaction or retention accounts for it")
 
 
+def digest_of(file: IO[bytes]) -> str:
+    digest = sha256()
+    while chunk := file.read(2**20):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
 def _digest(store: Store, path: str) -> str | None:
     try:
         with store.open(path) as file:
-            return file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return digest_of(file)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None

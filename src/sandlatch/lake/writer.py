@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sandlatch.lake import layout, parquet, upkeep
 from sandlatch.lake.chain import Chain, NewFile, new_file
@@ -43,6 +44,10 @@ FLUSH_BYTES = 48 * 2**20
 FLUSH_EVERY_S = 5.0
 UPKEEP_EVERY_S = 300.0
 
+_CONVERT_EVERY = 4096
+"""Events become columns this many at a time, which holds them in far less memory."""
+_encode_lines = msgspec.json.Encoder().encode_lines
+
 
 class LakeWriter:
     """One thread's way into a lake, which it creates if need be. Any number of writers may share a lake."""
@@ -53,10 +58,10 @@ class LakeWriter:
         self._store = open_store(location)
         self._chain = open_chain(self._store, config)
         self._holdings = Holdings(self._store)
-        self._recent = HoldingArea(self._store, self._holdings, lambda events: event_table(*_encoded(events)))
+        self._recent = HoldingArea(self._store, self._holdings, _table_of)
         self._versions: dict[str, str] = {}
         self._events: list[Event] = []
-        self._encoded_events: list[bytes] = []
+        self._event_tables: list[pa.Table] = []
         self._others: defaultdict[Table, list[tuple[Row, bytes]]] = defaultdict(list)
         self._rows = self._bytes = 0
         self._config = config
@@ -82,13 +87,11 @@ class LakeWriter:
             self._flush_if_full()
 
     def add_events(self, events: Iterable[Event]) -> None:
-        """Add settled events. They are read again when they are flushed, so do not change them afterwards."""
-        kept, encoded = _encoded(events)
-        self._events += kept
-        self._encoded_events += encoded
-        self._rows += len(encoded)
-        self._bytes += sum(map(len, encoded))
-        self._flush_if_full()
+        """Add settled events. The last few may be read at a later call, so do not change them afterwards."""
+        self._events += events
+        while len(self._events) >= _CONVERT_EVERY:
+            self._convert_events()
+            self._flush_if_full()
 
     def add_recent(self, events: Iterable[Event]) -> None:
         """Show events as provisional, within seconds and without a flush, until settled copies are flushed."""
@@ -96,20 +99,16 @@ class LakeWriter:
 
     def set_versions(self, versions: Mapping[str, str]) -> None:
         """State what judges the events added from now on, such as `{"rules": digest}`, for each run's audit record."""
-        if versions != self._versions and self._events:
+        if versions != self._versions and (self._events or self._event_tables):
             self.flush()
         self._versions = dict(sorted(versions.items()))
 
     def flush(self) -> None:
         """Store all that was added, as one commit. After an error it is still buffered, and this can be tried again."""
-        with writing_to(self._store):
-            self._recent.write()
-            if self._rows:
-                self._commit(self._buffered_tables())
-                self._events, self._encoded_events = [], []
-                self._others.clear()
-                self._rows = self._bytes = 0
-            self._recent.sweep()
+        while self._events:
+            self._convert_events()
+        self._recent.write()
+        self._store_converted()
         self._flushed_s = time.monotonic()
 
     def maintain(self) -> None:
@@ -139,14 +138,30 @@ class LakeWriter:
         self._rows += 1
         self._bytes += len(encoded)
 
+    def _convert_events(self) -> None:
+        table = _table_of(self._events[:_CONVERT_EVERY])
+        del self._events[:_CONVERT_EVERY]
+        self._event_tables.append(table)
+        self._rows += len(table)
+        self._bytes += table["record"].nbytes
+
     def _flush_if_full(self) -> None:
         if self._rows >= FLUSH_ROWS or self._bytes >= FLUSH_BYTES:
-            self.flush()
+            self._store_converted()
+
+    def _store_converted(self) -> None:
+        with writing_to(self._store):
+            if self._rows:
+                self._commit(self._buffered_tables())
+                self._event_tables.clear()
+                self._others.clear()
+                self._rows = self._bytes = 0
+            self._recent.sweep()
 
     def _buffered_tables(self) -> dict[str, pa.Table]:
         tables = {table.name: table.build(*zip(*rows, strict=True)) for table, rows in self._others.items()}
-        if self._events:
-            tables[layout.EVENTS] = event_table(self._events, self._encoded_events)
+        if self._event_tables:
+            tables[layout.EVENTS] = pa.concat_tables(self._event_tables)
             if runs := self._runs(tables[layout.EVENTS]):
                 table = TABLE_OF[Run]
                 tables[table.name] = table.build(list(map(table.row, runs)), list(map(encode, runs)))
@@ -155,12 +170,12 @@ class LakeWriter:
     def _runs(self, events: pa.Table) -> list[Run]:
         if not self._versions:
             return []
-        # Written newest first, so that each workload is left with the time of its first event.
-        firsts = dict(zip(events["workload"].to_pylist()[::-1], events["time_ns"].to_pylist()[::-1], strict=True))
+        events = events.select(["workload", "time_ns"]).sort_by("time_ns")
+        workloads = pc.unique(events["workload"]).drop_null()
+        firsts = events["time_ns"].take(pc.index_in(workloads, events["workload"]))
         return [
             Run(RUN_VERSION, uid_of(workload, self._versions), time_ns, workload, self._versions)
-            for workload, time_ns in firsts.items()
-            if workload is not None
+            for workload, time_ns in zip(workloads.to_pylist(), firsts.to_pylist(), strict=True)
         ]
 
     def _commit(self, tables: dict[str, pa.Table]) -> None:
@@ -214,7 +229,7 @@ def open_chain(store: Store, config: LakeConfig) -> Chain:
 
 def _first_files() -> list[NewFile]:
     empty = {table.name: table.build([], []) for table in TABLE_OF.values()}
-    empty[layout.EVENTS] = empty[layout.RECENT] = event_table([], [])
+    empty[layout.EVENTS] = empty[layout.RECENT] = _table_of([])
     files = [new_file(layout.empty_path(name), parquet.encode(rows)) for name, rows in empty.items()]
     # The marker moves last, so a reader that finds it finds every table.
     return [*files, new_file(layout.MARKER, encode(layout.Marker(layout.LAKE_VERSION)) + b"\n")]
@@ -232,13 +247,13 @@ def writing_to(store: Store) -> Iterator[None]:
         raise SandlatchError(f"{store.root}: {problem}") from error
 
 
-def _encoded(events: Iterable[Event]) -> tuple[Sequence[Event], Sequence[bytes]]:
-    events = list(events)
+def _table_of(events: Sequence[Event]) -> pa.Table:
     try:
-        return events, list(map(encode, events))
+        lines = _encode_lines(events)
     except UnicodeEncodeError:
-        pairs = list(map(_encodable, events))
-        return [event for event, _ in pairs], [data for _, data in pairs]
+        events = [_encodable(event)[0] for event in events]
+        lines = _encode_lines(events)
+    return event_table(events, lines)
 
 
 def _encodable(record: T) -> tuple[T, bytes]:

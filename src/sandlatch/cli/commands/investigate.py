@@ -148,24 +148,24 @@ def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], lake: LakeOption
     """Run DuckDB SQL on the lake's views. SHOW TABLES lists them."""
     import duckdb
 
-    from sandlatch.cli.display import show, show_json_texts, table, text
+    from sandlatch.cli.display import show, show_json, table, text
     from sandlatch.lake.views import open_lake
     from sandlatch.schemas.errors import SandlatchError
 
     try:
-        connection = open_lake(lake)
-        result = connection.sql(query)
-        if result is None:
+        result = open_lake(lake).execute(query)
+        if not (result and result.description):
             return
+        columns = [column[0] for column in result.description]
         if as_json:
-            objects = result.query("answer", "SELECT to_json(whole_row) FROM answer AS whole_row")
-            show_json_texts(row[0] for rows in iter(lambda: objects.fetchmany(2048), []) for row in rows)
+            batches = iter(lambda: result.fetchmany(_TABLE_ROWS), [])
+            show_json(dict(zip(columns, row, strict=True)) for batch in batches for row in batch)
             return
-        rows = result.limit(_TABLE_ROWS + 1).project("COLUMNS(*)::VARCHAR").fetchall()
+        rows = result.fetchmany(_TABLE_ROWS + 1)
     except duckdb.Error as error:
         raise SandlatchError(str(error).strip()) from None
     cells = [[text(value, limit=_CELL_CHARACTERS) for value in row] for row in rows[:_TABLE_ROWS]]
-    show(table(result.columns, cells))
+    show(table(columns, cells))
     note(
         counted(len(rows), "row") if len(rows) <= _TABLE_ROWS else f"the first {_TABLE_ROWS:,} rows; --json prints all"
     )
@@ -178,7 +178,7 @@ def _moment_ns(typed: str | None, option: str) -> int | None:
     if typed is None:
         return None
     try:
-        if typed.strip()[-1:].isalpha() and not typed.strip()[:4].isdigit():
+        if typed.strip()[-1:].isalpha() and "-" not in typed:
             return time.time_ns() - parse_duration(typed)
         return parse_time(f"{typed}T00:00Z" if len(typed) == 10 and typed.count("-") == 2 else typed)
     except ValueError as error:

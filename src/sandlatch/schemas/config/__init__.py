@@ -11,6 +11,7 @@ from sandlatch.schemas.config.detection import Asset, Cohort, Credential, Detect
 from sandlatch.schemas.config.enforcers import EnforcersConfig
 from sandlatch.schemas.config.kafka import FlinkConfig, KafkaConfig
 from sandlatch.schemas.config.lake import LakeConfig
+from sandlatch.schemas.config.models import ModelsConfig
 from sandlatch.schemas.config.paths import BASE_FOLDER
 from sandlatch.schemas.config.policy import PolicyConfig
 from sandlatch.schemas.config.redaction import RedactionConfig
@@ -33,6 +34,7 @@ class Config(Typed):
     network: NetworkConfig = NetworkConfig()
     detection: DetectionConfig = DetectionConfig()
     rules: RulesConfig = RulesConfig()
+    models: ModelsConfig = ModelsConfig()
     redaction: RedactionConfig = RedactionConfig()
     sources: Many[Source] = ()
     server: ServerConfig = ServerConfig()

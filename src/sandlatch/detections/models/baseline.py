@@ -1,0 +1,162 @@
+"""A cohort's models together: they measure a workload, score it, and learn from it within limits."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import nsmallest
+from typing import NamedTuple
+
+from msgspec import field
+
+from sandlatch.detections.models.calibration import Peaks, Tail
+from sandlatch.detections.models.members import Member, Visit, new_member, retire
+from sandlatch.detections.models.rarity import Rarity
+from sandlatch.detections.models.rates import Rates
+from sandlatch.detections.models.traits import Family, child_of, family_of
+from sandlatch.detections.models.window import WINDOW_NS, Window
+from sandlatch.schemas.objects import Shape
+
+MAX_WINDOWS_TAUGHT = 10
+MAX_TRAITS_TAUGHT = 256
+"""By one workload in its hour."""
+MAX_LESSONS = 48
+"""The most windows of one end that the rates and tails learn from. Rarity learns from them all."""
+MAX_RARE_A_FAMILY = 8
+SIGNAL_POINTS = 4.0
+"""What a context finding adds to a workload's risk, if no other workload of the cohort has it."""
+
+_MEASURES = (Family.BINARY.value, Family.PAIR.value, Family.PATH.value, Family.DESTINATION.value, "rate", "mix")
+_SIGNAL, _PAIR = Family.SIGNAL.value, Family.PAIR.value
+_NEGLIGIBLE = 0.05
+
+Evidence = dict[str, dict[str, float]]
+"""For each measure, the features behind it and their raw amounts."""
+
+
+class Score(NamedTuple):
+    visit: Visit
+    features: dict[str, float]
+    """The points from each feature, context findings among them."""
+    anomaly: float
+    risk: float
+    """The anomaly score plus the context findings' points."""
+
+
+class Baseline(Shape):
+    members: dict[str, Member] = {}
+    rarity: Rarity = field(default_factory=Rarity)
+    rates: Rates = field(default_factory=Rates)
+    tails: dict[str, Tail] = field(default_factory=lambda: {measure: Tail() for measure in _MEASURES})
+    scores: Peaks = field(default_factory=Peaks)
+    risks: Peaks = field(default_factory=Peaks)
+    evicted: int = 0
+
+    def visits(self, windows: Sequence[Window]) -> list[Visit]:
+        members, common = self.members, self.rarity.common
+        visits = []
+        for window in windows:
+            key = window.scope.key
+            member = members.get(key)
+            if member is None:
+                member = members[key] = new_member(key, window.end_ns)
+                self.scores.enrol()
+                self.risks.enrol()
+            visits.append(Visit(window, member, [trait for trait in window.traits if trait not in common]))
+        return visits
+
+    def measure(self, visits: Sequence[Visit]) -> list[Evidence]:
+        """Add each window to what is remembered of its workload, and weigh all of that against today's cohort."""
+        for position, feature, amount in self.rates.excesses([visit.window for visit in visits]):
+            excesses = visits[position].member.excesses
+            excesses[feature] = max(excesses.get(feature, 0.0), amount)
+        surprises = self.rarity.surprises()
+        return [
+            self._evidence(visit, surprises) if visit.uncommon or visit.member.rare or visit.member.excesses else {}
+            for visit in visits
+        ]
+
+    def score(self, visits: Sequence[Visit], evidence: Sequence[Evidence]) -> Iterator[Score]:
+        """Workloads with nothing against them are left out."""
+        for visit, found in zip(visits, evidence, strict=True):
+            if not found:
+                continue
+            features: dict[str, float] = {}
+            signals = 0.0
+            for measure, amounts in found.items():
+                amount = sum(amounts.values())
+                if measure == _SIGNAL:
+                    points = signals = SIGNAL_POINTS * amount
+                else:
+                    points = self.tails[measure].points(amount)
+                for feature, part in amounts.items():
+                    features[feature] = points * part / amount
+            risk = sum(features.values())
+            yield Score(visit, features, risk - signals, risk)
+
+    def learn(self, visits: Sequence[Visit]) -> None:
+        rarity = self.rarity
+        for visit in visits:
+            window, member, uncommon = visit
+            if not visit.may_teach:
+                continue
+            if member.since_ns == window.end_ns:
+                rarity.enrol(member.id)
+            for trait in uncommon:
+                if member.traits_taught < MAX_TRAITS_TAUGHT:
+                    member.traits_taught += rarity.learn(trait, member.id, window.end_ns)
+        lessons = [visits[position] for position in _sample(visits)]
+        for window, member, _ in lessons:
+            member.windows_taught += 1
+            for trait in window.traits:
+                if trait in rarity.common:  # a sample is enough to keep these from expiring
+                    rarity.learn(trait, member.id, window.end_ns)
+        if lessons:
+            self.rates.learn([visit.window for visit in lessons])
+
+    def calibrate(self, visits: Sequence[Visit], evidence: Sequence[Evidence]) -> None:
+        """Learn how much evidence the cohort's workloads usually have against them."""
+        lessons = [evidence[position] for position in _sample(visits)]
+        for measure, tail in self.tails.items():
+            tail.learn([sum(found[measure].values()) if measure in found else 0.0 for found in lessons])
+
+    def expire(self, time_ns: int) -> None:
+        self.evicted += retire(self.members, time_ns)
+        self.rarity.expire(time_ns)
+        self.scores.fade()
+        self.risks.fade()
+
+    def _evidence(self, visit: Visit, surprises: Sequence[float]) -> Evidence:
+        window, member, uncommon = visit
+        others, rare = self.rarity.others, member.rare
+        for trait in uncommon:
+            if trait not in rare and surprises[others(trait, member.id)] > _NEGLIGIBLE:
+                rare[trait] = window.traits[trait]
+        found: Evidence = defaultdict(dict)
+        for trait in list(rare):
+            family, surprise = family_of(trait), surprises[others(trait, member.id)]
+            # A rare binary makes a rare pair with any parent, which is not a second piece of evidence.
+            if surprise > _NEGLIGIBLE and not (family == _PAIR and child_of(trait) in rare):
+                found[family][trait] = surprise
+            else:
+                del rare[trait]
+        for amounts in found.values():
+            if len(amounts) > MAX_RARE_A_FAMILY:
+                for trait in sorted(amounts, key=amounts.__getitem__)[:-MAX_RARE_A_FAMILY]:
+                    del amounts[trait], rare[trait]
+        if member.excesses:  # one burst shows in several rates and in the mix, so only the greatest counts
+            feature = max(member.excesses, key=member.excesses.__getitem__)
+            if member.excesses[feature] > _NEGLIGIBLE:
+                found[family_of(feature)][feature] = member.excesses[feature]
+        return found
+
+
+def _sample(visits: Sequence[Visit]) -> list[int]:
+    """The positions of those that teach: a different few at each end, and the same whatever the runner."""
+    willing = [
+        position
+        for position, visit in enumerate(visits)
+        if visit.member.windows_taught < MAX_WINDOWS_TAUGHT and visit.may_teach
+    ]
+    if len(willing) <= MAX_LESSONS:
+        return willing
+    salt = visits[0].window.end_ns // WINDOW_NS * 0x9E3779B1 % 2**32
+    return nsmallest(MAX_LESSONS, willing, key=lambda position: visits[position].member.id ^ salt)

@@ -1,0 +1,174 @@
+"""What workloads do together: turning to the same new thing, and signalling to each other.
+
+Workloads under alert count here like any other, since those are the likeliest to be part of it.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.models.members import Visit
+from sandlatch.detections.models.rarity import Rarity
+from sandlatch.detections.models.signatures import NEW_BINARY, NEW_DESTINATION, PEER_TRAFFIC, RENDEZVOUS
+from sandlatch.detections.models.traits import Family
+from sandlatch.detections.models.window import Contact
+from sandlatch.schemas.findings import Hit, Signature
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+from sandlatch.schemas.scope import Scope
+from sandlatch.schemas.times import HOUR
+
+MANY = 5
+"""The fewest workloads that make a trend."""
+COINCIDENCE = 1e-4
+"""A trend is reported once the chance that all its workloads would come this late, and none earlier, is below this."""
+RETURNS = 4
+"""How many windows a workload must spend at a destination to be said to keep returning."""
+MEMORY_NS = HOUR
+MAX_TRENDS = 2048
+MAX_TRENDS_STARTED = 16
+"""By one window, so that one workload cannot flush the table."""
+MAX_SIGHTINGS = 64
+MAX_DROPS = 2048
+USUAL_CHANNEL = 3
+"""A channel is ordinary once this many other workloads have used it."""
+
+_TRENDS: dict[str, Signature] = {Family.DESTINATION: NEW_DESTINATION, Family.BINARY: NEW_BINARY}
+
+
+class Sighting(Shape, array_like=True):
+    scope: Scope
+    event_uid: str
+    windows: int = 1
+
+
+class Trend(Shape, array_like=True):
+    since_ns: int
+    windows_before: int
+    """How many windows the cohort had shown without it."""
+    sightings: dict[str, Sighting] = {}
+    reported: int = 0
+    has_met: bool = False
+
+
+class Drop(Shape, array_like=True):
+    since_ns: int
+    writer: Sighting
+
+
+class Concert(NamedTuple):
+    """Hits of several workloads that belong in one incident."""
+
+    subject: str
+    hits: list[tuple[Scope, Hit]]
+    bystanders: Sequence[str] = ()
+    """Workloads that were reached, and have no finding of their own."""
+
+
+class Fleet(Shape):
+    windows: int = 0
+    trends: dict[str, Trend] = {}
+    drops: dict[str, Drop] = {}
+    """URLs that a workload has written."""
+    evicted: int = 0
+
+    def observe(self, visits: Sequence[Visit], rarity: Rarity, *, is_established: bool) -> list[Concert]:
+        """Take the windows of one end, before rarity learns from them. Adds the channels used to their traits."""
+        before, self.windows = self.windows, self.windows + len(visits)
+        concerts = []
+        talkers = [visit for visit in visits if visit.window.contacts]
+        for visit in talkers:
+            self._leave_drops(visit)
+        for visit in talkers:
+            for channel, concert in self._signals(visit):
+                if channel not in visit.uncommon:
+                    visit.uncommon.append(channel)
+                if is_established and rarity.others(channel, visit.member.id) < USUAL_CHANNEL:
+                    concerts.append(concert)
+        if is_established:
+            moved = {trait: True for visit in visits if visit.uncommon for trait in self._follow(visit, rarity, before)}
+            concerts += filter(None, (self._judge(trait) for trait in moved if trait in self.trends))
+        return concerts
+
+    def expire(self, time_ns: int) -> None:
+        for trait in list(takewhile(lambda trait: self.trends[trait].since_ns < time_ns - MEMORY_NS, self.trends)):
+            del self.trends[trait]
+        for url in list(takewhile(lambda url: self.drops[url].since_ns < time_ns - MEMORY_NS, self.drops)):
+            del self.drops[url]
+
+    def _follow(self, visit: Visit, rarity: Rarity, windows_before: int) -> Iterator[str]:
+        window, started = visit.window, 0
+        for trait in visit.uncommon:
+            trend = self.trends.get(trait)
+            if trend is None:
+                is_new = trait not in rarity.uncommon and trait.startswith(tuple(_TRENDS))
+                if not is_new or (started := started + 1) > MAX_TRENDS_STARTED:
+                    continue
+                trend = Trend(window.end_ns, windows_before)
+                self.evicted += remember(self.trends, trait, trend, MAX_TRENDS)
+            if sighting := trend.sightings.get(window.scope.key):
+                sighting.windows += 1
+            elif len(trend.sightings) < MAX_SIGHTINGS:
+                trend.sightings[window.scope.key] = Sighting(window.scope, window.traits[trait])
+            yield trait
+
+    def _judge(self, trait: str) -> Concert | None:
+        trend = self.trends[trait]
+        family, _, value = trait.partition(" ")
+        sightings = list(trend.sightings.values())
+        count, recent_share = len(sightings), 1 - trend.windows_before / self.windows
+        if trend.reported or (count >= MANY and recent_share**count < COINCIDENCE):
+            fresh, trend.reported = sightings[trend.reported :], count
+            summary = f"{count} workloads turned to {value}, which the cohort had never used"
+            features = {"workloads": float(count), "windows before": float(trend.windows_before)}
+            return Concert(trait, [_hit(_TRENDS[family], each, value, summary, features) for each in fresh])
+        regulars = [each for each in sightings if each.windows >= RETURNS]
+        if family == Family.DESTINATION and not trend.has_met and len({_session(each.scope) for each in regulars}) > 1:
+            trend.has_met = True
+            summary = f"{len(regulars)} workloads keep returning to {value}, which the cohort had never used"
+            hits = [_hit(RENDEZVOUS, each, value, summary, {"workloads": float(len(regulars))}) for each in regulars]
+            for _, hit in hits:
+                hit.severity = Severity.LOW  # two tasks that need the same obscure site look just like this
+            return Concert(trait, hits)
+        return None
+
+    def _leave_drops(self, visit: Visit) -> None:
+        for key, contact in visit.window.contacts.items():
+            verb, _, url = key.partition(" ")
+            if verb == "write":
+                drop = Drop(visit.window.end_ns, Sighting(visit.window.scope, contact.event_uid))
+                self.evicted += remember(self.drops, url, drop, MAX_DROPS)
+
+    def _signals(self, visit: Visit) -> Iterator[tuple[str, Concert]]:
+        scope = visit.window.scope
+        for key, contact in visit.window.contacts.items():
+            verb, _, target = key.partition(" ")
+            if verb == "peer":
+                yield contact.channel, _direct(scope, target, contact)
+            elif verb == "read" and (drop := self.drops.get(target)) and _session(drop.writer.scope) != _session(scope):
+                yield contact.channel, _through_a_drop(scope, target, contact, drop.writer)
+
+
+def _direct(scope: Scope, peer: str, contact: Contact) -> Concert:
+    port = contact.channel.partition(" ")[2]
+    summary = f"connected to the workload {peer} on {port}, which is new for the cohort"
+    hit = _hit(PEER_TRAFFIC, Sighting(scope, contact.event_uid), port, summary, {contact.channel: 1.0})
+    return Concert(contact.channel, [hit], [peer])
+
+
+def _through_a_drop(scope: Scope, url: str, contact: Contact, writer: Sighting) -> Concert:
+    summary = f"{scope.workload} read {url}, which {writer.scope.workload} had written"
+    site = contact.channel.partition(" ")[2]
+    parties = (writer, Sighting(scope, contact.event_uid))
+    return Concert(contact.channel, [_hit(RENDEZVOUS, each, site, summary, {contact.channel: 1.0}) for each in parties])
+
+
+def _hit(
+    signature: Signature, by: Sighting, subject: str, summary: str, features: dict[str, float]
+) -> tuple[Scope, Hit]:
+    return by.scope, Hit(signature, subject, summary, earlier=[RelatedEvent(by.event_uid)], features=features)
+
+
+def _session(scope: Scope) -> str:
+    """The workloads of one session are expected to share things."""
+    return scope.session or scope.key

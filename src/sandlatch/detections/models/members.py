@@ -1,0 +1,55 @@
+"""What a cohort remembers of each workload, for an hour from its first window."""
+
+from hashlib import blake2b
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from sandlatch.detections.models.window import Window
+from sandlatch.schemas.objects import Shape
+from sandlatch.schemas.times import HOUR
+
+SPELL_NS = HOUR
+MAX_MEMBERS = 20_000
+
+
+class Member(Shape, array_like=True):
+    id: int
+    """A hash of its name: short to store, and a fair order in which to sample."""
+    since_ns: int
+    is_alerted: bool = False
+    windows_taught: int = 0
+    traits_taught: int = 0
+    score_peak: int = 0
+    risk_peak: int = 0
+    reported: float = 0.0
+    """Its risk when it was last reported."""
+    rare: dict[str, str] = {}
+    """Its traits that few others have, each with the uid of an event that showed it."""
+    excesses: dict[str, float] = {}
+    """The most that each of its rates has stood out."""
+
+
+class Visit(NamedTuple):
+    """A window, with what every model wants to know about it."""
+
+    window: Window
+    member: Member
+    uncommon: list[str]
+
+    @property
+    def may_teach(self) -> bool:
+        return not (self.window.under_alert or self.member.is_alerted)
+
+
+def new_member(workload: str, time_ns: int) -> Member:
+    return Member(int.from_bytes(blake2b(workload.encode(errors="replace"), digest_size=4).digest()), time_ns)
+
+
+def retire(members: dict[str, Member], time_ns: int) -> int:
+    """Drop those whose hour is up, then the oldest beyond the cap. Returns how many the cap took."""
+    for key in list(takewhile(lambda key: members[key].since_ns <= time_ns - SPELL_NS, members)):
+        del members[key]
+    surplus = list(islice(members, max(len(members) - MAX_MEMBERS, 0)))
+    for key in surplus:
+        del members[key]
+    return len(surplus)

@@ -1,0 +1,122 @@
+"""What one workload did in one window of time: all that the cohort stage is told about it."""
+
+from msgspec import field
+
+from sandlatch.detections.models import traits
+from sandlatch.detections.rules import Observation
+from sandlatch.detections.step import Step
+from sandlatch.schemas.event import Event, FileActivity, Kind
+from sandlatch.schemas.findings import Hit
+from sandlatch.schemas.objects import ALERT, Shape
+from sandlatch.schemas.scope import Scope
+from sandlatch.schemas.times import SECOND
+
+WINDOW_NS = 30 * SECOND
+MAX_OBSERVATIONS = 256
+MAX_TRAITS_A_FAMILY = 64
+"""For each family, so that a flood of paths cannot hide a binary."""
+MAX_CONTACTS = 32
+
+RATES = ("processes", "file reads", "file writes", "connections", "lookups", "kilobytes sent", "failures", "tool calls")
+_PROCESSES, _READS, _WRITES, _CONNECTIONS, _LOOKUPS, _KILOBYTES, _FAILURES, _TOOL_CALLS = range(len(RATES))
+
+_CHANGES = frozenset({FileActivity.CREATE, FileActivity.UPDATE, FileActivity.DELETE, FileActivity.RENAME})
+_OUTBOUND = frozenset({Kind.CONNECT, Kind.FLOW, Kind.HTTP, Kind.SEND})
+_EXEC, _FILE, _DNS, _TOOL_CALL = Kind.EXEC, Kind.FILE, Kind.DNS, Kind.TOOL_CALL
+_MAX_SENT = 2**40
+
+
+class Contact(Shape, array_like=True):
+    """Something that another workload could notice: a connection to it, or a URL that is written or read."""
+
+    channel: str
+    """A trait: the port, or the URL's host."""
+    event_uid: str
+
+
+class Window(Shape):
+    scope: Scope
+    end_ns: int
+    """Windows end on multiples of WINDOW_NS, so that every runner cuts them alike."""
+    events: int = 0
+    under_alert: bool = False
+    observations: list[Observation] = []
+    """For rules that correlate across workloads."""
+    first_uid: str = ""
+    """An event to cite for a finding about rates."""
+    counts: list[float] = field(default_factory=lambda: [0.0] * len(RATES))
+    traits: dict[str, str] = {}
+    """Each with the uid of the first event that showed it."""
+    overflow: dict[str, int] = {}
+    """How many traits each family has had since the window grew large enough for that to matter."""
+    contacts: dict[str, Contact] = {}
+    """By `peer WORKLOAD`, `write URL` or `read URL`."""
+
+    def add(self, step: Step) -> None:
+        """Called for every settled event, so it has to be cheap."""
+        event = step.event
+        if not self.events:
+            self.first_uid = event.metadata.uid
+        self.events += 1
+        kind = event.unmapped.kind
+        if step.failed:
+            self.counts[_FAILURES] += 1
+        if kind is _EXEC:
+            self.counts[_PROCESSES] += 1
+            if (origin := step.origin) is not None:
+                for trait in traits.of_exec(origin.parent_name, origin.path or origin.name):
+                    if trait not in self.traits:
+                        self._keep(trait, event.metadata.uid)
+        elif kind is _FILE:
+            self._add_file(step)
+        elif kind in _OUTBOUND:
+            self._add_traffic(step)
+        elif kind is _DNS and event.query is not None:
+            self.counts[_LOOKUPS] += 1
+            self._keep(traits.of_destination(event.query.hostname, None), event.metadata.uid)
+        elif kind is _TOOL_CALL:
+            self.counts[_TOOL_CALLS] += 1
+
+    def note(self, hit: Hit) -> None:
+        """Called for every hit that becomes, or folds into, a finding. A sensor's loss is not the workload's doing."""
+        if (hit.severity or hit.signature.severity) < ALERT and Kind.LOSS not in hit.signature.sensors:
+            self._keep(f"signal {hit.signature.id}", "")
+
+    def _add_file(self, step: Step) -> None:
+        event = step.event
+        is_write = event.activity_id in _CHANGES or event.unmapped.access in ("w", "rw")
+        self.counts[_WRITES if is_write else _READS] += 1
+        if not step.routine and event.file is not None and event.file.path:
+            self._keep(traits.of_file(event.file.path, is_write), event.metadata.uid)
+
+    def _add_traffic(self, step: Step) -> None:
+        event, remote = step.event, step.remote
+        if remote is None or remote.is_local or step.scope.inbound:
+            return
+        if sent := event.unmapped.sent:
+            self.counts[_KILOBYTES] += min(max(sent, 0), _MAX_SENT) / 1024
+        else:
+            self.counts[_CONNECTIONS] += 1
+        if (peer := step.scope.peer_workload) and peer != step.scope.workload:
+            self._contact(f"peer {peer}", f"channel port {remote.port}", event)
+        elif remote.is_known and not step.is_lookup:
+            destination = traits.of_destination(remote.names[0] if remote.names else remote.host, remote.port)
+            self._keep(destination, event.metadata.uid)
+            if (request := event.http_request) and request.url and request.url.path:
+                site = destination.partition(" ")[2]
+                verb = "read" if request.http_method in ("GET", "HEAD") else "write"
+                self._contact(f"{verb} {site}{request.url.path[: traits.MAX_VALUE_CHARS]}", f"channel {site}", event)
+
+    def _contact(self, key: str, channel: str, event: Event) -> None:
+        if key not in self.contacts and (len(self.contacts) < MAX_CONTACTS or self._has_room(traits.family_of(key))):
+            self.contacts[key] = Contact(channel, event.metadata.uid)
+
+    def _keep(self, trait: str, event_uid: str) -> None:
+        if trait not in self.traits and (
+            len(self.traits) < MAX_TRAITS_A_FAMILY or self._has_room(traits.family_of(trait))
+        ):
+            self.traits[trait] = event_uid
+
+    def _has_room(self, family: str) -> bool:
+        self.overflow[family] = self.overflow.get(family, 0) + 1
+        return self.overflow[family] <= MAX_TRAITS_A_FAMILY

@@ -1,5 +1,6 @@
 """Calls a running policy engine as an approver."""
 
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +35,8 @@ class Overview(Shape):
 class PolicyClient:
     def __init__(self, server: str, token_file: Path | None = None) -> None:
         self._server = (server if "://" in server else f"http://{server}").rstrip("/")
+        if token_file is None and not os.environ.get(TOKEN_VARIABLE):
+            raise SandlatchError(f"this needs your approver token; give --token-file, or set {TOKEN_VARIABLE}")
         self._token = (Secret(file=token_file) if token_file else Secret(env=TOKEN_VARIABLE)).read()
 
     def approvals(self) -> list[Approval]:

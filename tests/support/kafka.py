@@ -1,5 +1,6 @@
 """One broker for the whole test session. Import the fixtures: each test gets topics of its own."""
 
+import importlib.util
 import ipaddress
 import shutil
 import tempfile
@@ -86,7 +87,17 @@ def kafka(pytestconfig):
 @pytest.fixture
 def secure_kafka(pytestconfig):
     """As `kafka`, through TLS with a client certificate, and SASL."""
+    return secure_topics(pytestconfig)
+
+
+def secure_topics(pytestconfig):
     return new_topics(**_shared(pytestconfig)[1])
+
+
+def need_flink():
+    """Never a failure, since the suite also runs in an environment without the extra."""
+    if importlib.util.find_spec("pyflink") is None:
+        pytest.skip("needs the flink extra")
 
 
 def new_topics(**settings):

@@ -13,6 +13,8 @@ from sandlatch.schemas.errors import SandlatchError
 Client = TypeVar("Client")
 
 log = logging.getLogger(__name__)
+# A new broker says this to its first idempotent producer, which then retries and succeeds.
+log.addFilter(lambda record: "Coordinator load in progress" not in record.getMessage())
 
 # Flink's connector carries Kafka's client under a package name of its own.
 _JAVA_SECURITY = "org.apache.flink.kafka.shaded.org.apache.kafka.common.security"

@@ -1,0 +1,188 @@
+"""The job's graph, and the program that sends it to a cluster. `submit` runs this in a process of its own.
+
+    heartbeats -> [events] -> attribute -> await binding
+    [bindings] ---------------^   |            |
+                                  +-> workload <+-> cohort        each of them -> one sink for every topic
+
+No two Python operators may share a task. Each would have its own interpreter state on the one thread, and a native
+library that asks for the interpreter lock then deadlocks. PyFlink's `key_by`, `get_side_output` and topic selector each
+add such an operator, so this module makes the Java calls behind them itself, which also saves their crossings.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from confluent_kafka.admin import AdminClient
+from pyflink.common import Configuration, Duration, Row, Types, WatermarkStrategy
+from pyflink.common.serialization import ByteArraySchema, RowFieldExtractorSchema
+from pyflink.datastream import DataStream, KeyedStream, OutputTag, ProcessFunction, StreamExecutionEnvironment
+from pyflink.datastream.connectors import DeliveryGuarantee, kafka
+from pyflink.datastream.state import MapStateDescriptor
+from pyflink.java_gateway import get_gateway
+from pyflink.util.java_utils import get_java_class
+
+from sandlatch.pipelines.flink import install, rows
+from sandlatch.pipelines.flink.attribute import Attribute, AwaitBinding
+from sandlatch.pipelines.flink.cohort import Cohort
+from sandlatch.pipelines.flink.plan import Plan
+from sandlatch.pipelines.flink.submit import Request, job_name
+from sandlatch.pipelines.flink.workload import Workload
+from sandlatch.pipelines.kafka.connection import Connection, java_settings, revealed
+from sandlatch.pipelines.kafka.topics import RECORD_OVERHEAD_BYTES, Topic
+from sandlatch.schemas.times import MILLISECOND
+
+_HEARTBEATS_A_SECOND = 2
+_EVENTS_IDLE_MS = 30_000
+"""Only a partition that was added after the job started gets no heartbeats."""
+_BINDINGS_IDLE_MS = 500
+
+
+def flink_settings(request: Request) -> dict[str, str]:
+    flink = request.config.flink
+    url = urlsplit(flink.url)
+    settings = {
+        "execution.target": "remote",
+        "rest.address": url.hostname,
+        "rest.port": url.port or (443 if url.scheme == "https" else 80),
+        "security.ssl.rest.enabled": url.scheme == "https",
+        "parallelism.default": flink.parallelism,
+        "pipeline.max-parallelism": 720,  # fixed for the life of the state; many parallelisms divide it evenly
+        "pipeline.object-reuse": True,
+        "python.execution-mode": "thread",
+        "python.executable": flink.python,
+        "python.operator-chaining.enabled": False,
+        "classloader.parent-first-patterns.additional": "pemja.",  # or a restart loads its native library again
+        "execution.buffer-timeout.interval": "5ms",
+        "execution.state-recovery.path": request.savepoint,
+    }
+    if request.live:
+        settings |= {
+            "execution.checkpointing.interval": f"{flink.checkpoint_interval_ns // MILLISECOND}ms",
+            "execution.checkpointing.dir": flink.checkpoints,
+            "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
+            "execution.checkpointing.tolerable-failed-checkpoints": 3,
+            "restart-strategy.type": "exponential-delay",
+            "restart-strategy.exponential-delay.max-backoff": "10s",
+        }
+    return {name: str(value) for name, value in settings.items() if value is not None} | revealed(flink.options)
+
+
+class Heartbeat(ProcessFunction):  # type: ignore[misc]
+    """An empty record for every partition of `events`. It queues behind any backlog, so the watermark that it carries
+    moves on when a partition is idle and never when the job is merely behind.
+    """
+
+    def __init__(self, topic: str, keys: list[bytes]) -> None:
+        self._topic, self._keys = topic, keys
+
+    def process_element(self, _: int, context: Any) -> Iterator[Row]:
+        return (Row(self._topic, key, b"") for key in self._keys)
+
+
+class Graph:
+    """An operator's uid and the names of its states are what a savepoint is matched by: never change one."""
+
+    def __init__(self, request: Request) -> None:
+        config = request.config
+        assert config.kafka is not None
+        self._kafka = config.kafka
+        self._plan = Plan(config, Connection.of(config.kafka), request.live)
+        self._client = java_settings(config.kafka) | revealed(config.flink.kafka_options)
+        self._flink = get_gateway().jvm.org.apache.flink
+        self._bytes = Types.PRIMITIVE_ARRAY(Types.BYTE())
+        self._keyed_row = Types.ROW([Types.STRING(), self._bytes])
+        self._topic_row = Types.ROW([Types.STRING(), self._bytes, self._bytes])
+        settings = Configuration()
+        for name, value in flink_settings(request).items():
+            settings.set_string(name, value)
+        # PyFlink's factory would start a cluster of its own, whatever the target.
+        java_environment = self._flink.streaming.api.environment.StreamExecutionEnvironment(settings._j_configuration)
+        self._environment = StreamExecutionEnvironment(java_environment)
+        self._environment.add_jars(*(jar.as_uri() for jar in install.connector_jars()))
+
+    def submit(self) -> str:
+        plan = self._plan
+        events = self._source(Topic.EVENTS, _EVENTS_IDLE_MS)
+        bindings = self._source(Topic.BINDINGS, _BINDINGS_IDLE_MS).set_parallelism(1)
+        everywhere = bindings.broadcast(MapStateDescriptor("bindings", Types.STRING(), Types.STRING()))
+
+        attributed = _named("attribute", events.connect(everywhere).process(Attribute(plan), self._keyed_row))
+        outputs = [self._side(attributed, rows.PUBLISHED, self._topic_row)]
+        if plan.live:
+            waiting = self._by_key(self._side(attributed, rows.WAITING, self._keyed_row)).connect(everywhere)
+            attributed = attributed.union(_named("await-binding", waiting.process(AwaitBinding(plan), self._keyed_row)))
+            outputs.append(self._heartbeats())
+        workloads = _named("workload", self._by_key(attributed).process(Workload(plan), self._topic_row))
+        windows = self._by_key(self._side(workloads, rows.WINDOWS, self._keyed_row))
+        cohorts = _named("cohort", windows.process(Cohort(plan), self._topic_row))
+
+        _named("publish", workloads.union(cohorts, *outputs).sink_to(self._sink()))
+        return str(self._environment.execute_async(job_name(self._kafka)).get_job_id())
+
+    def _source(self, topic: Topic, idle_ms: int) -> DataStream:
+        offsets = kafka.KafkaOffsetsInitializer
+        source = kafka.KafkaSource.builder().set_topics(topic.named(self._kafka))
+        source.set_value_only_deserializer(ByteArraySchema()).set_group_id(f"{self._kafka.prefix}.flink")
+        source.set_properties({"client.id.prefix": f"sandlatch-{topic}", **self._client})
+        watermarks = WatermarkStrategy.for_monotonous_timestamps()
+        if self._plan.live:
+            source.set_starting_offsets(offsets.committed_offsets(kafka.KafkaOffsetResetStrategy.EARLIEST))
+            watermarks = watermarks.with_idleness(Duration.of_millis(idle_ms))
+        else:
+            source.set_starting_offsets(offsets.earliest() if topic is Topic.EVENTS else offsets.latest())
+            source.set_bounded(offsets.latest())
+        return self._environment.from_source(source.build(), watermarks, topic.value, self._bytes).uid(topic.value)
+
+    def _sink(self) -> kafka.KafkaSink:
+        """At least once. A transaction would hold every update until the next checkpoint, and uids expose repeats."""
+        by_first_field = self._flink.python.util.PythonConnectorUtils.createFirstColumnTopicSelector
+        records = kafka.KafkaRecordSerializationSchema.builder()
+        records.set_key_serialization_schema(RowFieldExtractorSchema(1))
+        records.set_value_serialization_schema(RowFieldExtractorSchema(2))
+        records._j_builder.setTopicSelector(
+            by_first_field(get_java_class(self._flink.connector.kafka.sink.TopicSelector))
+        )
+        sink = kafka.KafkaSink.builder().set_delivery_guarantee(DeliveryGuarantee.AT_LEAST_ONCE)
+        sink._j_builder.setRecordSerializer(records._j_builder.build())
+        largest = self._kafka.max_record_size + RECORD_OVERHEAD_BYTES
+        usual = {"linger.ms": 2, "batch.size": 128 << 10, "max.request.size": largest, "buffer.memory": 2 * largest}
+        for name, value in {**usual, "compression.type": "lz4", **self._client}.items():
+            sink.set_property(name, str(value))
+        return sink.build()
+
+    def _heartbeats(self) -> DataStream:
+        topic = Topic.EVENTS.named(self._kafka)
+        partitions = len(self._plan.connection.open(AdminClient).list_topics(topic, 30).topics[topic].partitions)
+        partition_of = self._flink.kafka.shaded.org.apache.kafka.clients.producer.internals.BuiltInPartitioner
+        keys: dict[int, bytes] = {}
+        for key in (b"heartbeat-%d" % number for number in count()):
+            keys.setdefault(partition_of.partitionForKey(key, partitions), key)
+            if len(keys) == partitions:
+                break
+        datagen = self._flink.streaming.api.functions.source.datagen
+        clock = datagen.DataGeneratorSource(datagen.RandomGenerator.longGenerator(0, 1), _HEARTBEATS_A_SECOND, None)
+        environment = self._environment._j_stream_execution_environment
+        ticks = DataStream(environment.addSource(clock, "clock", Types.LONG().get_java_type_info()))
+        beats = ticks.uid("clock").set_parallelism(1).process(Heartbeat(topic, [*keys.values()]), self._topic_row)
+        # This kind of source emits on a thread of its own, from which Python must not be called.
+        return _named("heartbeat", beats).set_parallelism(1).start_new_chain()
+
+    def _by_key(self, keyed_rows: DataStream) -> KeyedStream:
+        key_type = Types.ROW([Types.STRING()]).get_java_type_info()
+        first_field = self._flink.streaming.api.functions.python.KeyByKeySelector()
+        return KeyedStream(keyed_rows._j_data_stream.keyBy(first_field, key_type), self._bytes, keyed_rows)
+
+    def _side(self, stream: DataStream, tag: OutputTag, row_type: Any) -> DataStream:
+        return DataStream(stream._j_data_stream.getSideOutput(OutputTag(tag.tag_id, row_type).get_java_output_tag()))
+
+
+def _named(name: str, operator: Any) -> Any:
+    return operator.name(name).uid(name)
+
+
+def main(request_file: str, answer_file: str) -> None:
+    request = Request.model_validate_json(Path(request_file).read_bytes())
+    Path(answer_file).write_text(Graph(request).submit())

@@ -1,0 +1,96 @@
+"""The little of Flink's REST API that watching and stopping a job takes."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from sandlatch.schemas.errors import SandlatchError
+
+_ENDED = ("FINISHED", "FAILED", "CANCELED")
+_POLL_S = 0.2
+
+
+def call(url: str, body: dict[str, Any] | None = None, method: str = "GET") -> Any:
+    try:
+        response = httpx.request(method, url, json=body, timeout=60, trust_env=False)
+        return response.raise_for_status().json()
+    except (httpx.HTTPError, ValueError) as error:
+        raise SandlatchError(f"Flink does not answer at {url}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Job:
+    cluster_url: str
+    id: str
+
+    @property
+    def url(self) -> str:
+        return f"{self.cluster_url}/jobs/{self.id}"
+
+    def wait_until_running(self, timeout_s: float = 180) -> None:
+        """Return once every operator has opened, and so has loaded its rules and bindings."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            status = call(self.url)
+            if all(vertex["status"] == "RUNNING" for vertex in status["vertices"]) and status["state"] == "RUNNING":
+                return
+            if status["state"] in (*_ENDED, "RESTARTING") or time.monotonic() > deadline:
+                raise self._failure(f"is {status['state'].lower()}, and not all of it has started")
+            time.sleep(_POLL_S)
+
+    def wait_until_finished(self) -> None:
+        if (state := self._wait_for_end()) != "FINISHED":
+            raise self._failure(state.lower())
+
+    def checkpoint(self) -> None:
+        """Take a checkpoint now."""
+        self._operation("checkpoints", "checkpoints", {})
+
+    def stop_with_savepoint(self, folder: Path) -> str:
+        """Events that have not settled stay in the savepoint, whose location is returned."""
+        body = {"targetDirectory": folder.resolve().as_uri(), "drain": False}
+        location = str(self._operation("stop", "savepoints", body)["location"])
+        self._wait_for_end()
+        return location
+
+    def cancel(self) -> None:
+        if call(self.url)["state"] not in _ENDED:
+            call(self.url, method="PATCH")
+            self._wait_for_end()
+
+    def failures(self) -> list[str]:
+        """The root cause of each restart, newest first."""
+        traces = [entry["stacktrace"] for entry in call(f"{self.url}/exceptions")["exceptionHistory"]["entries"]]
+        return [_root_cause(trace) for trace in traces]
+
+    def _wait_for_end(self) -> str:
+        while (state := call(self.url)["state"]) not in _ENDED:
+            time.sleep(_POLL_S)
+        return str(state)
+
+    def _operation(self, route: str, status_route: str, body: dict[str, Any]) -> Any:
+        request = call(f"{self.url}/{route}", body, "POST")["request-id"]
+        while (progress := call(f"{self.url}/{status_route}/{request}"))["status"]["id"] != "COMPLETED":
+            time.sleep(_POLL_S)
+        outcome = progress["operation"]
+        if cause := outcome.get("failure-cause") or outcome.get("failureCause"):
+            raise SandlatchError(f"Flink could not save job {self.id}: {_root_cause(cause['stack-trace'])}")
+        return outcome
+
+    def _failure(self, what: str) -> SandlatchError:
+        return SandlatchError("\n".join([f"Flink job {self.id} {what}", *self.failures()[:1]]))
+
+
+def find_job(cluster_url: str, name: str) -> Job | None:
+    """The job of that name that has not ended."""
+    jobs = call(f"{cluster_url}/jobs/overview")["jobs"]
+    return next(
+        (Job(cluster_url, job["jid"]) for job in jobs if job["name"] == name and job["state"] not in _ENDED), None
+    )
+
+
+def _root_cause(trace: str) -> str:
+    return trace.rpartition("Caused by: ")[2].partition("\n")[0]

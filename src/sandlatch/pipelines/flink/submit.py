@@ -1,0 +1,65 @@
+"""Starts the job on a cluster."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from sandlatch.detections.rules import load_rules
+from sandlatch.pipelines.flink import install, rest
+from sandlatch.pipelines.kafka.connection import Connection
+from sandlatch.pipelines.kafka.processes import LIGHT_DUTY, Child, java
+from sandlatch.pipelines.kafka.topics import create_topics
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.config.kafka import KafkaConfig
+from sandlatch.schemas.errors import SandlatchError
+
+_NOT_THE_ENGINES = {"sources", "server", "telemetry", "redaction", "lake", "policy", "enforcers"}
+"""Sections that the cluster has no need to see."""
+_CLIENT = "import sys; from sandlatch.pipelines.flink.graph import main; main(*sys.argv[1:])"
+
+
+class Request(BaseModel):
+    config: Config
+    live: bool
+    savepoint: str | None
+
+
+def job_name(kafka: KafkaConfig) -> str:
+    return f"{kafka.prefix} engine"
+
+
+def submit(config: Config, *, savepoint: str | None = None, live: bool = True) -> rest.Job:
+    """Returns once the cluster has the job, which may not be running yet."""
+    if config.kafka is None:
+        raise SandlatchError("the configuration has no `kafka` section; add one, such as `kafka: {brokers: HOST:9092}`")
+    install.flink_home()
+    load_rules(config.rules)  # a broken rule is better named here than in a TaskManager's log
+    url = config.flink.url.rstrip("/")
+    if running := rest.find_job(url, job_name(config.kafka)):
+        raise SandlatchError(
+            f"job {running.id} already runs the engine on these topics; stop it with a savepoint first"
+        )
+    create_topics(Connection.of(config.kafka), live=live)
+    install.connector_jars()
+    rules = config.rules.model_copy(update={"paths": tuple(path.absolute() for path in config.rules.paths)})
+    request = Request(config=config.model_copy(update={"rules": rules}), live=live, savepoint=savepoint)
+    return rest.Job(url, _run_client(request))
+
+
+def _run_client(request: Request) -> str:
+    """PyFlink keeps a JVM until its process ends, and writes to the terminal, so it gets a process of its own."""
+    with tempfile.TemporaryDirectory(prefix="sandlatch-submit-") as work:
+        request_file, answer_file = Path(work, "request.json"), Path(work, "job")
+        request_file.write_text(
+            request.model_dump_json(by_alias=True, exclude_unset=True, exclude={"config": _NOT_THE_ENGINES})
+        )
+        environment = {
+            "JAVA_HOME": str(Path(java()).resolve().parents[1]),
+            "JVM_ARGS": " ".join([*LIGHT_DUTY, "-Xmx512m"]),
+            "FLINK_LOG_DIR": work,
+        }
+        command = [sys.executable, "-c", _CLIENT, str(request_file), str(answer_file)]
+        Child("submitting the job", command, Path(work, "client.log"), environment).finish()
+        return answer_file.read_text()

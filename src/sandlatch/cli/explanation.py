@@ -49,6 +49,7 @@ def render_explanation(explanation: Explanation) -> Iterator[RenderableType]:
 
 def render_chain(chain: Sequence[Step]) -> Iterator[RenderableType]:
     several = len({step.workload for step in chain}) > 1
+    shown: set[tuple[str | None, ...]] = set()
     for number, (workload, steps) in enumerate(groupby(chain, lambda step: step.workload)):
         if several:
             yield from [Text()] * bool(number)
@@ -56,11 +57,7 @@ def render_chain(chain: Sequence[Step]) -> Iterator[RenderableType]:
         for place, (are_effects, group) in enumerate(groupby(steps, lambda step: step.depth == 0)):
             run = list(group)
             yield from [Text()] * (are_effects and place > 0)
-            if are_effects and len(run) > _MOST_ALIKE + 1:
-                yield from map(_step, run[: _MOST_ALIKE - 1])
-                yield Line(Text(" " * 26), text(f"… and {len(run) - _MOST_ALIKE:,} more (--json has all)", "dim"))
-                run = run[-1:]
-            yield from map(_step, run)
+            yield from _effects(run) if are_effects else _causes(run, shown)
 
 
 def render_timeline(moments: Sequence[Moment]) -> Iterator[RenderableType]:
@@ -109,7 +106,27 @@ def _finding(finding: FindingSummary, *, alone: bool) -> Iterator[Line]:
         yield Line(Text(" " * lead.cell_len), text(more, "dim", 3 * _LONGEST))
 
 
-def _step(step: Step) -> Line:
+def _effects(steps: Sequence[Step]) -> Iterator[Line]:
+    if len(steps) <= _MOST_ALIKE + 1:
+        yield from map(_step, steps)
+        return
+    yield from map(_step, steps[: _MOST_ALIKE - 1])
+    yield Line(Text(" " * 26), text(f"… and {len(steps) - _MOST_ALIKE:,} more (--json has all)", "dim"))
+    yield _step(steps[-1])
+
+
+def _causes(steps: Sequence[Step], shown: set[tuple[str | None, ...]]) -> Iterator[Line]:
+    """Stops where the rest of a branch has been shown before."""
+    for place, step in enumerate(steps):
+        rest = tuple(each.event or each.id for each in steps[place:])
+        if len(rest) > 1 and rest in shown:
+            yield _step(step, ", and on as above")
+            return
+        shown.add(rest)
+        yield _step(step)
+
+
+def _step(step: Step, remark: str = "") -> Line:
     branch = "  " * (min(step.depth, _DEEPEST_INDENT) - 1) + "└ " if step.depth else ""
     label = (step.event_kind if step.kind == "event" else step.kind) or step.kind
     if step.kind == "event" and step.depth:
@@ -128,13 +145,14 @@ def _step(step: Step) -> Line:
         "tool_call": f"span {step.id}",
     }
     detail = details.get(step.kind)
-    return Line(lead, Text.assemble(body, text(f"  ({detail})", "dim") if detail else ""))
+    return Line(lead, Text.assemble(body, text(f"  ({detail})" if detail else "", "dim"), text(remark, "dim")))
 
 
 def _responses(explanation: Explanation) -> Iterator[Line]:
-    for response in explanation.responses:
+    for _, (response, *repeats) in groupby(explanation.responses, lambda each: (each.kind, each.summary)):
         lead = text(f"  {clock(response.time)}  {_RESPONSES[response.kind]:<10}", "dim")
-        yield Line(lead, text(response.summary, limit=_LONGEST))
+        again = text(f"  ({len(repeats) + 1:,} times)" if repeats else "", "dim")
+        yield Line(lead, Text.assemble(text(response.summary, limit=_LONGEST), again))
     kinds = {response.kind for response in explanation.responses}
     if not kinds:
         yield _item("No action was asked for.")

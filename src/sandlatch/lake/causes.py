@@ -1,6 +1,6 @@
 """The causal chain of some events: their processes, tool calls, model turns, task and session.
 
-All that it needs is fetched in two queries, however many events and workloads there are.
+All that it needs is fetched in three queries, however many events and workloads there are.
 """
 
 from collections import defaultdict
@@ -11,14 +11,15 @@ from typing import Any
 import msgspec
 
 from sandlatch.lake.reader import Lake, Row, in_workloads
-from sandlatch.lake.summaries import describe_event, describe_process, describe_tool
+from sandlatch.lake.summaries import describe_event, describe_process, describe_tool, describe_turn
 from sandlatch.schemas.event import Kind
-from sandlatch.schemas.times import SECOND, format_time
+from sandlatch.schemas.times import MINUTE, SECOND, format_time
 
 MAX_ANCESTORS = 32
 
 _CLOCK_SKEW_NS = SECOND
 """A packet can be stamped a little before the exec of the process that sent it, by another sensor's clock."""
+_LONGEST_TURN_NS = 10 * MINUTE
 _ON_THE_WIRE = (Kind.FLOW, Kind.DNS, Kind.HTTP)
 
 
@@ -50,7 +51,7 @@ class Step(msgspec.Struct, omit_defaults=True):
 
 class Causes:
     def __init__(self, lake: Lake, events: Sequence[Row]) -> None:
-        """`events` are the effects, the one that matters most first."""
+        """`events` are the effects, in the order to show them."""
         self.gaps: list[str] = []
         """Where the chain stops short, or rests on no record."""
         self.sources: dict[str, int] = {}
@@ -59,6 +60,7 @@ class Causes:
         calls = _tool_events(lake, events)
         self._calls_by_span = _grouped(calls, "workload", "tool_span")
         self._calls_by_id = _grouped(calls, "workload", "tool_call_id")
+        self._turns = _grouped(_model_turns(lake, calls), "workload", "span_id")
         self.chain = [step for rows in _grouped(events, "workload").values() for step in self._workload(rows)]
 
     def _workload(self, events: list[Row]) -> Iterator[Step]:
@@ -131,9 +133,16 @@ class Causes:
         elif event["process_uid"]:
             self._gap("Some of these processes carry no TRACEPARENT, so no tool call is known for them.")
         if asked is not None and asked["uid"] != event["uid"]:
-            yield self._step("event", asked["uid"], describe_event(asked), _event_link(asked), depth + 1, asked)
+            yield self._model_turn(asked, depth + 1)
         elif ran is not None and asked is None:
             self._gap("No gateway recorded the model's turn that asked for a tool call.")
+
+    def _model_turn(self, asked: Row, depth: int) -> Step:
+        summary = describe_event(asked)
+        for turn in self._turns.get((asked["workload"], asked["parent_span_id"]), [])[:1]:
+            self.sources[turn["uid"]] = turn["time_ns"]
+            summary = describe_turn(asked, turn)
+        return self._step("event", asked["uid"], summary, _event_link(asked), depth, asked)
 
     def _step(self, kind: str, name: str, summary: str, link: Link, depth: int, row: Row) -> Step:
         self.sources[row["uid"]] = row["time_ns"]
@@ -181,13 +190,25 @@ def _tool_events(lake: Lake, events: Sequence[Row]) -> list[Row]:
         return []
     workloads = {row["workload"] for row in events}
     query = f"""FROM (WITH calls AS MATERIALIZED (
-            SELECT uid, time_ns, kind, status_id, error, sensor, workload, attribution, model,
+            SELECT uid, time_ns, kind, status_id, error, sensor, workload, attribution, model, parent_span_id,
                    tool_name, tool_call_id, tool_span, tool_ran, tool_command, tool_arguments
             FROM candidates WHERE {in_workloads(workloads)} AND tool_name IS NOT NULL AND kind != 'tool_result'
         )
         FROM calls WHERE tool_span IN $spans OR tool_call_id IN $call_ids
             OR tool_call_id IN (SELECT tool_call_id FROM calls WHERE tool_span IN $spans)) ORDER BY time_ns, uid"""
     return lake.events(query, tools=True, workloads=workloads, spans=spans, call_ids=call_ids)
+
+
+def _model_turns(lake: Lake, calls: Sequence[Row]) -> list[Row]:
+    """The model calls in whose answers these tool calls were asked for."""
+    asked = [row for row in calls if not row["tool_ran"] and row["parent_span_id"]]
+    if not asked:
+        return []
+    workloads = {row["workload"] for row in asked}
+    query = f"""SELECT uid, time_ns, workload, span_id, model, record ->> '$.unmapped.prompt' AS prompt FROM candidates
+                WHERE {in_workloads(workloads)} AND kind = 'model_call' AND span_id IN $spans ORDER BY time_ns, uid"""
+    during = [(row["time_ns"] - _LONGEST_TURN_NS, row["time_ns"] + _CLOCK_SKEW_NS) for row in asked]
+    return lake.events(query, *during, tools=False, workloads=workloads, spans={row["parent_span_id"] for row in asked})
 
 
 def _grouped(rows: Iterable[Row], *columns: str) -> dict[tuple[Any, ...], list[Row]]:

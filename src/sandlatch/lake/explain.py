@@ -54,7 +54,7 @@ class Response(msgspec.Struct):
 
 
 class Sent(msgspec.Struct):
-    """Payload sent to a destination of the chain, within a minute of any of its events."""
+    """Payload, or DNS names, sent to a destination of the chain, within a minute of any of its events."""
 
     workload: str | None
     destination: str
@@ -179,8 +179,9 @@ def _around(lake: Lake, events: Sequence[Row]) -> list[Row]:
         return []
     workloads = {row["workload"] for row in events}
     query = f"""FROM (WITH near AS (
-            SELECT workload, sensor, kind, node, time_ns, dst_ip, dst_port, bytes_sent, lost FROM candidates
-            WHERE {in_workloads(workloads)}
+            SELECT workload, sensor, kind, node, time_ns, dst_ip, dst_port,
+                   coalesce(bytes_sent, if(kind = 'dns' AND activity_id = 1, strlen(dns_name), NULL)) AS bytes_sent, lost
+            FROM candidates WHERE {in_workloads(workloads)}
         ), unowned AS (
             SELECT workload, sensor, kind, node, time_ns, dst_ip, dst_port, bytes_sent, lost FROM candidates
             WHERE kind = 'loss' AND workload IS NULL AND NOT $has_unowned

@@ -16,6 +16,8 @@ FROM (WITH used AS (
     SELECT workload, kind, process_path, file_path, dst_ip, dst_port, dns_name, dns_answers,
            coalesce(tls_sni, http_host, dst_name) AS dst_name
     FROM candidates WHERE workload IN $workloads AND coalesce(status_id, 1) = 1
+      -- These follow an open, and name the same file with its links resolved.
+      AND NOT (kind = 'file' AND coalesce(syscall, '') IN ('read', 'write'))
 ), names AS (
     SELECT workload, dst_ip, min(name) AS name FROM (
         SELECT workload, unnest(dns_answers) AS dst_ip, dns_name AS name FROM used WHERE kind = 'dns'

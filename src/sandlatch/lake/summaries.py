@@ -53,6 +53,14 @@ def describe_tool(row: Row) -> str:
     return shorten(f"{row['tool_name']}: {given}" if given else row["tool_name"] or "a tool")
 
 
+def describe_turn(asked: Row, turn: Row) -> str:
+    """What a model had just been told, since the step before this one shows what it then asked for."""
+    model = turn["model"] or asked["model"] or "the model"
+    return shorten(
+        _words(model, "asked for", asked["tool_name"], turn["prompt"] and f"after reading: {turn['prompt']}")
+    )
+
+
 def describe_action(row: Row) -> str:
     """For a policy update or a decision."""
     return _words(row["action"], None if row["target"] == "workload" else row["target"])

@@ -11,7 +11,9 @@ from sandlatch.lake.summaries import EVENT_COLUMNS, describe_ack, describe_actio
 from sandlatch.schemas.times import format_time
 
 _NOTABLE = """(uid IN $cited OR NOT (
-    kind IN ('fork', 'exit', 'dup', 'socket', 'health', 'agent')
+    kind IN ('fork', 'exit', 'dup', 'socket', 'health', 'agent', 'other')
+    OR kind = 'kernel' AND coalesce(syscall, '') IN (
+        'read', 'write', 'close', 'chdir', 'fchdir', 'clone', 'execve', 'task_exit', 'exit_notify_parent')
     OR kind IN ('exec', 'connect', 'kernel', 'file') AND status_id IS NOT DISTINCT FROM 0
     OR kind = 'connect' AND dst_ip IS NULL
     OR kind = 'exec' AND status_id IS NOT DISTINCT FROM 2

@@ -1,0 +1,86 @@
+"""What live sources share: where their records go, and how they take turns on the event loop."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from sandlatch.connectors.base import Draft, Output
+from sandlatch.connectors.decoder import Decoded
+from sandlatch.connectors.normalizer import Normalizer
+from sandlatch.connectors.sensors.witness import sensor_report
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.config.redaction import RedactionConfig
+from sandlatch.schemas.config.sources import BaseSource
+from sandlatch.schemas.event import Event, Ids, Kind
+from sandlatch.schemas.objects import Product
+from sandlatch.schemas.times import SECOND
+
+TURN_S = 0.002
+_ROOM_POLL_S = 0.05
+
+
+class Sink(Protocol):
+    """The embedded engine, or Kafka."""
+
+    @property
+    def has_room(self) -> bool:
+        """While it has none, a source that can wait must wait, and one that cannot sheds and says so."""
+
+    def take(self, outputs: Sequence[Output]) -> None: ...
+
+    async def secure(self) -> None:
+        """Return once all that was taken would survive kill -9. Raises SandlatchError if that cannot be done now."""
+
+
+class Turn:
+    """Long work asks for `over` as it goes, so that nothing urgent waits behind it for more than a turn."""
+
+    def __init__(self) -> None:
+        self._ends_s = time.monotonic() + TURN_S
+
+    async def over(self) -> None:
+        if time.monotonic() >= self._ends_s:
+            await asyncio.sleep(0)
+            self._ends_s = time.monotonic() + TURN_S
+
+
+class Feed:
+    """One source's way into the sink."""
+
+    def __init__(self, source: BaseSource, redaction: RedactionConfig, sink: Sink) -> None:
+        self.name = source.label
+        self.sink = sink
+        self.counts: Counter[type] = Counter()
+        self.lost = 0
+        self.lag_s = 0.0
+        self.network = source.network
+        # Whoever may bind workloads can already say anything about them.
+        binds = source.type.startswith("bindings")
+        self.normalizer = Normalizer(redaction, network=source.network, trusted=source.trusted or binds, bindings=binds)
+
+    def put(self, outputs: Iterable[Output]) -> None:
+        if batch := [self._placed(output) for output in outputs]:
+            self.counts.update(map(type, batch))
+            if isinstance(last := batch[-1], Event):
+                self.lag_s = (time.time_ns() - last.unmapped.time_ns) / SECOND
+            self.sink.take(batch)
+
+    def put_drafts(self, drafts: Iterable[Decoded]) -> None:
+        self.put(self.normalizer.finish(drafts, self.name))
+
+    def put_loss(self, product: Product, ids: Ids, message: str, lost: int | None) -> None:
+        now_ns = time.time_ns()
+        self.lost += lost or 0
+        event = sensor_report(product, Kind.LOSS, now_ns, ids, message, lost)
+        self.put_drafts([Draft(event, ("loss", self.name, ids.node, ids.container, now_ns))])
+
+    async def room(self) -> None:
+        while not self.sink.has_room:
+            await asyncio.sleep(_ROOM_POLL_S)
+
+    def _placed(self, output: Output) -> Output:
+        if self.network and isinstance(output, Binding) and output.network is None:
+            return output.model_copy(update={"network": self.network})
+        return output

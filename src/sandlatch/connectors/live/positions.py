@@ -1,0 +1,64 @@
+"""How far each followed file has been read, saved so that a restart goes on from there."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from sandlatch.schemas.errors import SandlatchError
+
+POSITIONS_VERSION = 1
+
+
+class Position(msgspec.Struct, frozen=True):
+    """A file is known by how it starts, since rotation changes its name, and compression or copying its inode."""
+
+    head: str
+    """The SHA-256 of its first `head_bytes`, decompressed."""
+    head_bytes: int
+    offset: int
+    """In decompressed bytes."""
+    line: int
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Saved(_Versioned):
+    files: list[Position]
+
+
+def load_positions(path: Path) -> list[Position]:
+    try:
+        data = path.read_bytes()
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version > POSITIONS_VERSION:
+            raise SandlatchError(
+                f"{path}: this release reads position format {POSITIONS_VERSION}, not {version}; upgrade sandlatch"
+            )
+        return msgspec.json.decode(data, type=_Saved).files
+    except FileNotFoundError:
+        return []
+    except msgspec.DecodeError:
+        raise SandlatchError(f"{path}: damaged; delete it to read this source's files from their start") from None
+
+
+def save_positions(path: Path, positions: list[Position]) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.new")
+    with draft.open("wb") as file:
+        file.write(msgspec.json.encode(_Saved(POSITIONS_VERSION, positions)))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in it survive a loss of power."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,294 @@
+"""The whole engine in one process. Everything here runs on the event loop.
+
+An event is journalled, attributed and hurried as it arrives, and settles `lateness` later. A checkpoint goes:
+
+1. Start a new journal segment, and settle. The older segments now hold only what has settled or is after the watermark.
+2. Sync the journal and flush the lake.   A crash up to here redoes the work, and the lake skips what it holds.
+3. Save the states that changed.          A crash after this leaves only segments that are not needed.
+4. Delete the segments that it covers.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from sandlatch.connectors.base import Output
+from sandlatch.connectors.live.base import Turn
+from sandlatch.detections.models.window import Window
+from sandlatch.detections.rules import RuleSet
+from sandlatch.detections.step import Step
+from sandlatch.pipelines.embedded import Cohorts
+from sandlatch.pipelines.live.checkpoint import Changes, Checkpoint
+from sandlatch.pipelines.live.health import Health
+from sandlatch.pipelines.live.journal import Journal
+from sandlatch.pipelines.live.lake import BackgroundLake
+from sandlatch.pipelines.live.lanes import TICK_NS, LiveWorkloads, watermark_before
+from sandlatch.pipelines.live.metrics import Metrics
+from sandlatch.pipelines.live.waiting import Arrival, WaitingRoom
+from sandlatch.pipelines.stages.attribute import AttributeStage, may_improve
+from sandlatch.pipelines.stages.cohort import CohortState
+from sandlatch.pipelines.stages.state import STATE_VERSION, Conclusion, encode_state, state_decoder
+from sandlatch.pipelines.stages.workload import LOOKAHEAD_NS
+from sandlatch.policy.service import PolicyService
+from sandlatch.policy.tasks import surviving
+from sandlatch.schemas.binding import Binding, Sighting
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.event import Event
+from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
+from sandlatch.schemas.objects import Shape
+from sandlatch.schemas.reject import Reject
+from sandlatch.schemas.scope import Attribution, Scope, tags_of
+from sandlatch.schemas.times import END_OF_TIME, MINUTE, SECOND
+
+CHECKPOINT_EVERY_NS = 10 * SECOND
+FORGET_EVERY_NS = MINUTE
+MAX_UNSETTLED = 1_000_000
+MAX_LAKE_BACKLOG = 200_000
+MAX_UNWRITTEN_BYTES = 64 << 20
+
+_SYNC_EVERY_S = 0.2
+_RELEASE_EVERY_S = 0.05
+
+
+class _Windows(Shape):
+    """Those that wait for the rest of their cohort."""
+
+    version: int
+    windows: list[Window]
+
+
+class Engine:
+    """A `Sink` for live sources. Call `recover`, and then `run`."""
+
+    def __init__(
+        self,
+        config: Config,
+        rules: RuleSet,
+        folder: Path,
+        lake: BackgroundLake,
+        policy: PolicyService,
+        health: Health,
+        metrics: Metrics,
+    ) -> None:
+        self._lake, self._policy, self._health, self._metrics = lake, policy, health, metrics
+        self._lateness_ns = config.detection.lateness_ns
+        self._checkpoint = Checkpoint(folder / "checkpoint.db")
+        self._journal = Journal(folder / "journal", self._checkpoint.segment)
+        self._attribute = AttributeStage()
+        self._waiting = WaitingRoom(config.detection.binding_wait_ns)
+        self._workloads, self._cohorts = LiveWorkloads(config, rules), Cohorts(config, rules)
+        self._changes = Changes()
+        self._watermark_ns = self._checkpoint.watermark_ns
+        self._checkpoint_due_ns = self._forget_due_ns = 0
+        self._attributions: Counter[Attribution] = Counter()
+        self._late = 0
+        self.use_rules(rules)
+        self._describe(metrics)
+
+    @property
+    def has_room(self) -> bool:
+        return (
+            self._workloads.unsettled < MAX_UNSETTLED
+            and self._lake.backlog < MAX_LAKE_BACKLOG
+            and self._journal.unwritten_bytes < MAX_UNWRITTEN_BYTES
+        )
+
+    def take(self, outputs: Sequence[Output]) -> None:
+        now_ns = time.time_ns()
+        self._journal.append(outputs, now_ns)
+        for output in outputs:
+            if isinstance(output, Binding):
+                with surviving("giving the policy engine a binding"):
+                    self._policy.take_binding(output)
+            self._admit(output, now_ns)
+
+    async def secure(self) -> None:
+        with self._health.watching("journal"):
+            await self._journal.sync()
+
+    def use_rules(self, rules: RuleSet) -> None:
+        self._workloads.stage.rules = self._cohorts.stage.rules = rules
+        self._lake.set_versions({"rules": rules.version})
+
+    async def recover(self) -> None:
+        checkpoint = self._checkpoint
+        for line in checkpoint.lines():
+            self._attribute.bind(line)
+        for key, data in checkpoint.states("workload"):
+            self._workloads.restore(key, data)
+        for cohort, data in checkpoint.states("cohort"):
+            self._cohorts.states[cohort] = state_decoder(CohortState)(data)
+        for _, data in checkpoint.states("windows"):
+            self._cohorts.pending = state_decoder(_Windows)(data).windows
+        turn, seen = Turn(), set()
+        for segment, arrival_ns, record in self._journal.entries():
+            is_new = segment >= checkpoint.segment
+            if isinstance(record, Event):
+                is_new = is_new or min(record.unmapped.time_ns, arrival_ns) > checkpoint.watermark_ns
+                if not is_new or record.metadata.uid in seen:
+                    continue
+                seen.add(record.metadata.uid)
+            if is_new:
+                self._admit(record, arrival_ns)
+            await turn.over()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """After `stop`, which must follow the end of every source, settle all that has arrived and save it."""
+        helpers = [asyncio.create_task(work) for work in (self._keep_syncing(), self._keep_releasing())]
+        try:
+            while not stop.is_set():
+                await asyncio.sleep(TICK_NS / SECOND)
+                now_ns = time.time_ns()
+                with suppress(SandlatchError):  # health has it, and the journal keeps everything meanwhile
+                    await self._settle(now_ns - self._lateness_ns, saving=now_ns >= self._checkpoint_due_ns)
+            self._hurry_all(self._waiting.release_due(END_OF_TIME))
+            await self._settle(max(time.time_ns(), self._watermark_ns) + LOOKAHEAD_NS + 2 * TICK_NS, saving=True)
+        finally:
+            for helper in helpers:
+                helper.cancel()
+            self._journal.close()
+            self._checkpoint.close()
+
+    def _admit(self, record: Output, arrival_ns: int) -> None:
+        if isinstance(record, Event):
+            scope = self._scope_of(record)
+            if not (may_improve(scope) and self._waiting.holds(scope.key, Arrival(record, arrival_ns))):
+                self._hurry(record, scope, arrival_ns)
+            return
+        if not isinstance(record, Sighting):
+            self._lake.add(record)
+        if not isinstance(record, Reject):
+            self._attribute.bind(record)
+            self._changes.lines.append(record)
+            self._hurry_all(self._waiting.release_bound(lambda event: not may_improve(self._scope_of(event))))
+
+    def _scope_of(self, event: Event) -> Scope:
+        return self._attribute.attribute(event.unmapped.ids, event.unmapped.time_ns)
+
+    def _final_scope(self, step: Step) -> Scope:
+        """A binding that missed the wait still counts, if it comes before the event settles."""
+        scope = self._scope_of(step.event) if may_improve(step.scope) else step.scope
+        self._attributions[scope.attribution] += 1
+        return scope
+
+    def _hurry_all(self, arrivals: Iterable[Arrival]) -> None:
+        for event, arrival_ns in sorted(arrivals, key=lambda arrival: arrival.arrival_ns):
+            self._hurry(event, self._scope_of(event), arrival_ns)
+
+    def _hurry(self, event: Event, scope: Scope, arrival_ns: int) -> None:
+        conclusions: list[Conclusion] = []
+        with surviving("judging an event"):
+            conclusions = self._workloads.hurry(event, scope, arrival_ns)
+        self._conclude(conclusions)
+        self._late += event.unmapped.time_ns <= self._watermark_ns
+        event.metadata.tags = tags_of(scope)
+        self._lake.add_recent(event)
+
+    def _conclude(self, conclusions: Iterable[Conclusion]) -> None:
+        for conclusion in conclusions:
+            self._lake.add(conclusion)
+            if isinstance(conclusion, Finding):
+                self._metrics.note_finding(conclusion)
+                continue
+            with surviving("the policy engine"):
+                if isinstance(conclusion, PolicyUpdate):
+                    self._metrics.note_update(conclusion)
+                    self._policy.take_update(conclusion)
+                elif isinstance(conclusion, Incident):
+                    self._policy.take_incident(conclusion)
+
+    async def _keep_syncing(self) -> None:
+        while True:
+            await asyncio.sleep(_SYNC_EVERY_S)
+            with suppress(SandlatchError):
+                await self.secure()
+
+    async def _keep_releasing(self) -> None:
+        while True:
+            await asyncio.sleep(_RELEASE_EVERY_S)
+            self._hurry_all(self._waiting.release_due(time.time_ns()))
+
+    async def _settle(self, until_ns: int, *, saving: bool) -> None:
+        watermark_ns = self._watermark_ns = max(self._watermark_ns, watermark_before(until_ns))
+        ripe = self._workloads.take_ripe(watermark_ns)
+        segment = self._cut_journal() if saving else None
+        turn, windows = Turn(), []
+        for settled in self._workloads.settle(ripe, watermark_ns, self._final_scope):
+            self._lake.add_settled(settled.events)
+            self._conclude(settled.conclusions)
+            windows += settled.windows
+            await turn.over()
+        if windows or self._cohorts.pending:
+            with surviving("the cohort stage"):  # one cohort's models can take a while, and cannot be cut short
+                for conclusion in await asyncio.to_thread(self._cohorts.advance, windows, watermark_ns):
+                    self._conclude([conclusion])
+                    await turn.over()
+        if watermark_ns >= self._forget_due_ns:
+            self._forget(watermark_ns)
+        if segment is not None:
+            await self._save(watermark_ns, segment)
+
+    def _cut_journal(self) -> int:
+        self._checkpoint_due_ns = time.time_ns() + CHECKPOINT_EVERY_NS
+        segment = self._journal.rotate()
+        for event, arrival_ns in self._waiting:  # they have not settled, however old they are
+            self._journal.append([event], arrival_ns)
+        return segment
+
+    def _forget(self, watermark_ns: int) -> None:
+        self._forget_due_ns = watermark_ns + FORGET_EVERY_NS
+        ended = set(self._attribute.expire(watermark_ns))
+        for workload in ended:
+            self._workloads.drop(workload)
+        changes = self._changes
+        changes.ended += ended
+        changes.lines = [line for line in changes.lines if isinstance(line, Sighting) or line.workload not in ended]
+
+    async def _save(self, watermark_ns: int, segment: int) -> None:
+        """Nothing settles meanwhile, so the states stand still although the loop does not."""
+        await self.secure()
+        await self._lake.flush()
+        turn, states = Turn(), self._changes.states
+        while self._workloads.changed:
+            key = self._workloads.changed.pop()
+            states["workload", key] = self._workloads.stored(key)
+            await turn.over()
+        for cohort, state in self._cohorts.states.items():
+            states["cohort", cohort] = encode_state(state)
+            await turn.over()
+        states["windows", ""] = encode_state(_Windows(STATE_VERSION, self._cohorts.pending))
+        saved = Changes(states, list(self._changes.lines), self._changes.ended)
+        with self._health.watching("checkpoint"):
+            await asyncio.to_thread(self._checkpoint.save, saved, watermark_ns, segment)
+            self._changes = Changes(lines=self._changes.lines[len(saved.lines) :])
+            await self._journal.discard(segment, watermark_ns)
+
+    def _describe(self, metrics: Metrics) -> None:
+        metrics.counter(
+            "events.settled",
+            "Events that have settled, by how their workload is known",
+            lambda: [({"attribution": kind.value}, self._attributions[kind]) for kind in Attribution],
+        )
+        metrics.counter("events.late", "Events that arrived behind the watermark", lambda: [({}, self._late)])
+        metrics.gauge(
+            "watermark.lag",
+            "How far settling is behind the clock",
+            lambda: [({}, (time.time_ns() - self._watermark_ns) / SECOND)],
+            "s",
+        )
+        metrics.gauge("state.items", "What is held in memory, by kind", self._sizes)
+        metrics.gauge("checkpoint.size", "The stored state", lambda: [({}, self._checkpoint.size_bytes)], "By")
+
+    def _sizes(self) -> list[tuple[dict[str, str], float]]:
+        sizes = {
+            "bindings": len(self._attribute.registry),
+            "workloads": len(self._workloads.states),
+            "cohorts": len(self._cohorts.states),
+            "unsettled_events": self._workloads.unsettled,
+            "lake_backlog": self._lake.backlog,
+        }
+        return [({"kind": kind}, size) for kind, size in sizes.items()]

@@ -1,0 +1,104 @@
+"""The workload stage for a live run, which settles a little at a time so that the early lane is never kept waiting."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+
+from sandlatch.detections.rules import RuleSet
+from sandlatch.detections.step import Step
+from sandlatch.pipelines.embedded import Workloads
+from sandlatch.pipelines.stages.state import Conclusion, encode_state, state_decoder
+from sandlatch.pipelines.stages.workload import Settled, WorkloadState
+from sandlatch.policy.tasks import surviving
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.event import Event
+from sandlatch.schemas.scope import Scope
+from sandlatch.schemas.times import SECOND
+
+TICK_NS = SECOND // 4
+_STEPS_A_SLICE = 64
+_NOTHING = Settled([], [], [])
+_time_of = attrgetter("time_ns")
+_decode_state = state_decoder(WorkloadState)
+
+
+def watermark_before(time_ns: int) -> int:
+    """Watermarks fall just before a tick, so that a bucket of steps is either ripe or not."""
+    return time_ns // TICK_NS * TICK_NS - 1
+
+
+class LiveWorkloads(Workloads):
+    def __init__(self, config: Config, rules: RuleSet) -> None:
+        super().__init__(config, rules)
+        self.unsettled = 0
+        self.changed: set[str] = set()
+        """The keys whose settled state has changed or gone since the last checkpoint."""
+        self._buckets: defaultdict[int, list[Step]] = defaultdict(list)
+
+    def hurry(self, event: Event, scope: Scope, arrival_ns: int) -> list[Conclusion]:
+        try:
+            return super().hurry(event, scope, arrival_ns)
+        finally:
+            if self.pending:
+                step = self.pending.pop()
+                self._buckets[step.time_ns // TICK_NS].append(step)
+                self.unsettled += 1
+
+    def take_ripe(self, watermark_ns: int) -> list[list[Step]]:
+        return [self._buckets.pop(tick) for tick in sorted(self._buckets) if tick * TICK_NS <= watermark_ns]
+
+    def settle(
+        self, buckets: list[list[Step]], watermark_ns: int, final_scope: Callable[[Step], Scope]
+    ) -> Iterator[Settled]:
+        """Each item is a short piece of work. Together they come to what `advance` gives."""
+        batches: dict[str, list[Step]] = defaultdict(list)
+        for bucket in buckets:
+            for index, step in enumerate(sorted(bucket, key=_time_of), 1):
+                step.scope = final_scope(step)
+                batches[step.scope.key].append(step)
+                if not index % _STEPS_A_SLICE:
+                    yield _NOTHING
+        for key in [key for key, due_ns in self._due_ns.items() if due_ns <= watermark_ns]:
+            batches.setdefault(key, [])
+        for key, steps in batches.items():
+            for piece, until_ns in _pieces(steps, watermark_ns):
+                yield self._settle_piece(key, piece, until_ns)
+
+    def restore(self, key: str, data: bytes) -> None:
+        """The early lane is not stored. It starts as a copy of the settled one, and is shown the rest again."""
+        early = self.early_states[key] = _decode_state(data)
+        held, early.held, early.window = early.held, [], None
+        for step in held:
+            if not step.routine:
+                step.settled = False
+                self.stage.hurry(early, step)
+        self.keep(key, _decode_state(data))
+
+    def stored(self, key: str) -> bytes | None:
+        return encode_state(self.states[key]) if key in self.states else None
+
+    def drop(self, key: str) -> None:
+        super().drop(key)
+        self.changed.add(key)
+
+    def _settle_piece(self, key: str, steps: list[Step], watermark_ns: int) -> Settled:
+        self.unsettled -= len(steps)
+        self.changed.add(key)
+        state = self.states.get(key) or self.stage.new_state()
+        with surviving(f"settling {key!r}"):
+            settled = self.stage.settle(state, steps, watermark_ns)
+            self.keep(key, state)
+            return settled
+        # A fault of ours must cost neither the events nor the other workloads.
+        self.drop(key)
+        return Settled([step.event for step in (*state.held, *steps)], [], [])
+
+
+def _pieces(steps: list[Step], watermark_ns: int) -> Iterator[tuple[list[Step], int]]:
+    """Cut steps that are in order of time, but never between two of the same time, which settle in order of uid."""
+    start = 0
+    for index in range(_STEPS_A_SLICE, len(steps)):
+        if index - start >= _STEPS_A_SLICE and steps[index].time_ns > steps[index - 1].time_ns:
+            yield steps[start:index], steps[index].time_ns - 1
+            start = index
+    yield steps[start:], watermark_ns

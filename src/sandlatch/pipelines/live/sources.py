@@ -1,0 +1,56 @@
+"""Opens the sources that a configuration lists."""
+
+import socket
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandlatch.connectors.live.base import Feed, Sink
+from sandlatch.connectors.live.interface import Capture, open_interface
+from sandlatch.connectors.live.receivers import Receiver
+from sandlatch.connectors.live.seccheck import SecCheckSocket
+from sandlatch.policy.enforcement import node_of
+from sandlatch.policy.netns import Namespace
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.config.sources import HttpSource, InterfaceSource, SecCheckSource, Source
+
+Work = Callable[[], Coroutine[None, None, None]]
+
+_NAMED_NAMESPACES = Path("/var/run/netns")
+
+
+@dataclass
+class Sources:
+    feeds: list[Feed] = field(default_factory=list)
+    receivers: list[Receiver] = field(default_factory=list)
+    readers: list[Work] = field(default_factory=list)
+    """Each runs until it is cancelled, and then hands in what it holds."""
+
+
+def open_sources(config: Config, sink: Sink) -> Sources:
+    """Sockets listen by the time that this returns."""
+    sources = Sources()
+    for source in config.sources:
+        feed = Feed(source, config.redaction, sink)
+        sources.feeds.append(feed)
+        if isinstance(source, HttpSource):
+            sources.receivers.append(Receiver(source, config.server, feed))
+        else:
+            sources.readers.append(_reader(source, config, feed))
+    return sources
+
+
+def _reader(source: Source, config: Config, feed: Feed) -> Work:
+    node = node_of(config.enforcers)
+    if isinstance(source, SecCheckSource):
+        return SecCheckSocket(source.socket, node, feed).run
+    assert isinstance(source, InterfaceSource)
+    return Capture(_packet_socket(source), node, feed).run
+
+
+def _packet_socket(source: InterfaceSource) -> socket.socket:
+    if source.namespace is None:
+        return open_interface(source.interface)
+    with closing(Namespace(_NAMED_NAMESPACES / source.namespace)) as namespace, namespace.entered():
+        return open_interface(source.interface)

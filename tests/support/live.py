@@ -1,0 +1,119 @@
+"""`sandlatch run` as a user starts it, and records to send it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import httpx
+import yaml
+
+from sandlatch.schemas.times import format_time
+from tests.support.world import sandlatch
+
+TOKENS = {name: f"{name}-token-0123456789abcdef" for name in ("launcher", "sensor", "gateway", "alice", "metrics")}
+BINDINGS = {"type": "bindings", "token": {"file": "launcher.token"}}
+DECOY = "/home/agent/.aws/decoy"
+
+
+def eventually(check, timeout_s=40):
+    """The first true result of `check`."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r}"
+        time.sleep(0.1)
+    return result
+
+
+def bearer(name):
+    return {"Authorization": f"Bearer {TOKENS[name]}"}
+
+
+def tags(record):
+    return {tag["name"]: tag["value"] for tag in record["metadata"].get("tags", ())}
+
+
+def falco(number, container="c0ffee000001", time_ns=None, **fields):
+    """One of Falco's alerts about a file that was read. Its path ends in the number."""
+    time_ns = time_ns or time.time_ns()
+    known = {"evt.type": "openat", "evt.time": time_ns, "fd.name": f"/work/{number}", "evt.is_open_read": True}
+    known |= {"container.id": container, "proc.pid": 7, "proc.name": "cat", "proc.exepath": "/usr/bin/cat"}
+    return {
+        "time": format_time(time_ns),
+        "rule": "File read",
+        "priority": "Informational",
+        "source": "syscall",
+        "output": f"read {number}",
+        "hostname": "node-1",
+        "output_fields": known | fields,
+    }
+
+
+class Run:
+    """Its configuration, state and lake are in one folder, so starting it again is a restart."""
+
+    def __init__(self, folder, *arguments, **config):
+        self.folder, self.lake, self.arguments = folder, folder / "lake", arguments
+        folder.mkdir(exist_ok=True)
+        for name, token in TOKENS.items():
+            (folder / f"{name}.token").write_text(token)
+        defaults = {"lake": {"location": "lake"}, "detection": {"lateness": "1s", "binding_wait": "300ms"}}
+        config["server"] = {"listen": "127.0.0.1:0", **config.get("server", {})}
+        self.config = folder / "sandlatch.yaml"
+        self.config.write_text(yaml.safe_dump(json.loads(json.dumps(defaults | config, default=str))))
+        self.environment = {**os.environ, "SANDLATCH_HOME": str(folder / "home")}
+        self.http = httpx.Client(trust_env=False, timeout=30)
+        self.process = self.url = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+        self.http.close()
+        assert "Traceback" not in self.log, self.log
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def start(self):
+        command = [sys.executable, "-m", "sandlatch", "run", "--config", self.config, *self.arguments]
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log, env=self.environment)
+        try:
+            eventually(lambda: "ready on" in self.log or self.process.poll() is not None, 120)
+            assert "ready on" in self.log, self.log
+        except BaseException:
+            self.kill()
+            raise
+        self.url = self.log.partition("ready on ")[2].split()[0]
+        return self
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(60) == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def post(self, path, token=None, **options):
+        headers = (bearer(token) if token else {}) | options.pop("headers", {})
+        return self.http.post(self.url + path, headers=headers, **options)
+
+    def bind(self, **fields):
+        response = self.post("/v1/bindings", "launcher", json={"binding": 1, **fields})
+        assert response.status_code == 200, response.text
+
+    def metric(self, name, **labels):
+        """The sum of a metric's series that have these labels."""
+        lines = self.http.get(f"{self.url}/metrics", headers=bearer("metrics")).text.splitlines()
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        series = [line for line in lines if line.startswith((f"sandlatch_{name}{{", f"sandlatch_{name} "))]
+        return sum(float(line.rpartition(" ")[2]) for line in series if all(each in line for each in wanted))
+
+    def export(self, table):
+        return [json.loads(line) for line in sandlatch("export", table, "--lake", self.lake).stdout.splitlines()]

@@ -60,7 +60,7 @@ def map_neighbour(neighbour: Neighbour) -> Draft:
     source = endpoint(neighbour.address, None, neighbour.mac, link)
     target = endpoint(neighbour.target, None, link.dst_mac, link)
     is_probe = not any(neighbour.address)  # the sender has no address yet
-    ids = Ids(address=None if is_probe else source.ip, hearsay=link.tunnel is not None)
+    ids = Ids(address=None if is_probe else source.ip, peer_address=target.ip, hearsay=link.tunnel is not None)
     event = new_event(PRODUCT, Class.NETWORK, OTHER_ACTIVITY, Kind.OTHER, link.time_ns, ids)
     event.activity_name = f"{neighbour.protocol.upper()} {neighbour.operation}"
     event.src_endpoint, event.dst_endpoint = source, target

@@ -123,14 +123,12 @@ class DataFlow(Shape):
         if path in holder.outputs or path.startswith(_NOT_DATA) or holder.files_written >= _MAX_FILES_A_PROCESS:
             return
         holder.files_written += 1
-        remember(holder.outputs, path, cited, FEW_FILES)
-        mark = holder.mark or self.marked.get(holder.stdin or "")
-        if mark is None:
-            return
         if holder.files_written == FEW_FILES + 1:
             for earlier in holder.outputs.keys() & self.marked.keys():
                 self.marked[earlier] = replace(self.marked[earlier], faint=True)
-        self.mark_file(path, _as_written_by(holder, mark.through([cited])))
+        remember(holder.outputs, path, cited, FEW_FILES)
+        if mark := holder.mark or self.marked.get(holder.stdin or ""):
+            self.mark_file(path, _as_written_by(holder, mark.through([cited])))
 
     def _spread(self, first: Holder, mark: Mark) -> None:
         """Mark a process, what it writes, and whoever is reading its pipes."""

@@ -6,6 +6,7 @@ driving it; if not, it is running a download.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from sandlatch.detections import shell
 from sandlatch.detections.capped import remember
@@ -47,6 +48,8 @@ FRESH_NS = 10 * SECOND
 MAX_PROCESSES = 256
 _WEB_PORTS = frozenset({80, 443, 8000, 8080, 8443})
 _STDIN, _STDOUT = 0, 1
+
+T = TypeVar("T")
 
 
 class Streams(Shape):
@@ -133,9 +136,14 @@ def _caller(step: Step) -> Remote | None:
     return Remote(source.ip, None) if step.event.unmapped.kind is Kind.ACCEPT and source and source.ip else None
 
 
+def _nearest(table: dict[str, T], origin: Origin) -> T | None:
+    """A process's own entry, or that of what it was before its exec, or its parent's."""
+    return table.get(origin.uid) or table.get(origin.before or "") or table.get(origin.parent or "")
+
+
 def _inherit(state: Wiring, origin: Origin) -> Streams | None:
     streams = state.streams.get(origin.uid)
-    if streams is None and (above := state.streams.get(origin.before or origin.parent or "")):
+    if streams is None and (above := _nearest(state.streams, origin)):
         streams = Streams(above.stdin, above.stdout, above.socket, above.answers, above.cited)
         state.evicted += remember(state.streams, origin.uid, streams, MAX_PROCESSES)
     return streams
@@ -143,7 +151,7 @@ def _inherit(state: Wiring, origin: Origin) -> Streams | None:
 
 def _on_dup(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
     detail = step.event.unmapped
-    if detail.fd not in (_STDIN, _STDOUT):
+    if detail.fd not in (_STDIN, _STDOUT) or not (detail.fd_path or step.remote):  # Tetragon gives only numbers
         return ()
     streams = _inherit(state, origin) or Streams()
     state.evicted += remember(state.streams, origin.uid, streams, MAX_PROCESSES)
@@ -166,7 +174,7 @@ def _on_exec(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
         state.listeners.pop(origin.uid, None)
         return ()
     cmd_line = step.event.process.cmd_line or ""
-    talker = state.talkers.get(origin.uid) or state.talkers.get(origin.before or origin.parent or "")
+    talker = _nearest(state.talkers, origin) if state.talkers else None
     socket = step.remote or (streams.socket if streams else None)
     if cmd_line.startswith(("bash -c ", "sh -c ")) and talker is None and socket is None:  # nearly every shell
         return ()

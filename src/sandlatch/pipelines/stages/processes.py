@@ -50,13 +50,20 @@ class ProcessTree(Shape):
             above = None
             if parent is not None and _uid(parent) != uid:
                 above = self._find(parent, step) or self._adopt(parent, parent.parent_process, step)
-            origin = _descend(subject, uid, above, step, announced=True)
+            origin = _descend(subject, uid, self._fork_of(subject, above) or above, step, announced=True)
         scope = step.scope
         if scope.span is not None and scope.span != origin.span:
             origin = replace(origin, trace=scope.trace, span=scope.span)
             if above is not None and _entered_unseen(above, step):
                 self.live[above.uid] = replace(above, trace=scope.trace, span=scope.span)
         return self._store(origin)
+
+    def _fork_of(self, process: Process, parent: Origin | None) -> Origin | None:
+        """The copy of its parent that a process was until now, where Tetragon names that parent and not the copy."""
+        copy = self.live.get(self.by_pid.get(process.pid or -1, ""))
+        if copy is None or parent is None or copy.before is not None:
+            return None
+        return copy if (copy.parent, copy.path, copy.span) == (parent.uid, parent.path, parent.span) else None
 
     def _find(self, process: Process, step: Step) -> Origin | None:
         if process.uid is not None and (origin := self.live.get(process.uid)):

@@ -166,10 +166,10 @@ class Sockets(Shape):
         if self._socket_of(step) is not None:  # the exit of a call whose entry is known
             return
         socket = Socket(step.time_ns, origin, step.protocol, step.event.unmapped.fd_path)
-        # A sensor that reports only a call's exit is behind the first packet.
+        # A sensor that reports only a call's exit, or whose clock is a little ahead, comes after the first packet.
         for key in reversed(self.connections):
             connection = self.connections[key]
-            if step.time_ns - connection.time_ns > SECOND or step.is_entry:
+            if step.time_ns - connection.time_ns > SECOND:
                 break
             if connection.origin is None and key.endswith(f">{destination}"):
                 socket.connection, connection.origin = key, origin

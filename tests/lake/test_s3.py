@@ -24,7 +24,7 @@ def _bucket(tmp_path_factory):
     command = [program("weed"), "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", f"-s3.config={folder}/users.json"]
     command += [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
     command += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0", "-master.telemetry=false"]
-    command += ["-master.peers=none", "-master.volumeSizeLimitMB=16", "-volume.max=32"]
+    command += ["-master.peers=none", "-master.electionTimeout=1s", "-master.volumeSizeLimitMB=16", "-volume.max=32"]
     settings = {
         "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
         "AWS_ACCESS_KEY_ID": "lake",

@@ -179,11 +179,11 @@ def _around(lake: Lake, events: Sequence[Row]) -> list[Row]:
         return []
     workloads = {row["workload"] for row in events}
     query = f"""FROM (WITH near AS (
-            SELECT workload, sensor, kind, node, time_ns, dst_ip, dst_port,
-                   coalesce(bytes_sent, if(kind = 'dns' AND activity_id = 1, strlen(dns_name), NULL)) AS bytes_sent, lost
+            SELECT workload, sensor, kind, node, time_ns, lost, dst_ip, dst_port,
+                   coalesce(bytes_sent, if(kind = 'dns' AND activity_id = 1, strlen(dns_name), NULL)) AS bytes_sent
             FROM candidates WHERE {in_workloads(workloads)}
         ), unowned AS (
-            SELECT workload, sensor, kind, node, time_ns, dst_ip, dst_port, bytes_sent, lost FROM candidates
+            SELECT workload, sensor, kind, node, time_ns, lost, dst_ip, dst_port, bytes_sent FROM candidates
             WHERE kind = 'loss' AND workload IS NULL AND NOT $has_unowned
         )
         SELECT workload, sensor, kind, CASE WHEN dst_ip IN $addresses THEN dst_ip END AS address,

@@ -94,7 +94,11 @@ class LocalStore:
         return (self._folder / path).is_file()
 
     def walk(self, folder: str) -> list[Stored]:
-        return sorted(self._under(folder))
+        while True:
+            try:
+                return sorted(self._under(folder))
+            except FileNotFoundError:  # a file went after it was listed, and the one that replaced it may be unlisted
+                continue
 
     def _under(self, folder: str) -> Iterator[Stored]:
         try:
@@ -103,14 +107,11 @@ class LocalStore:
             return
         for entry in entries:
             path = f"{folder}/{entry.name}" if folder else entry.name
-            try:
-                if not entry.is_dir(follow_symlinks=False):
-                    status = entry.stat(follow_symlinks=False)
-                    yield Stored(path, status.st_size, status.st_mtime)
-                elif path != "lost+found":
-                    yield from self._under(path)
-            except FileNotFoundError:  # another writer has just removed it
-                continue
+            if not entry.is_dir(follow_symlinks=False):
+                status = entry.stat(follow_symlinks=False)
+                yield Stored(path, status.st_size, status.st_mtime)
+            elif path != "lost+found":
+                yield from self._under(path)
 
     def serve(self, connection: "duckdb.DuckDBPyConnection") -> None:
         """DuckDB reads local files by itself."""

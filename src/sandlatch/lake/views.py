@@ -83,17 +83,18 @@ class _RecentEvents:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._empty = self._file(layout.empty_path(layout.RECENT))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._read().__arrow_c_stream__(requested_schema)
 
     def __arrow_c_schema__(self) -> object:
-        return self._file(layout.empty_path(layout.RECENT)).schema.__arrow_c_schema__()
+        return self._empty.schema.__arrow_c_schema__()
 
     def _read(self) -> "pa.Table":
         import pyarrow as pa
 
-        tables = [self._file(layout.empty_path(layout.RECENT))]
+        tables = [self._empty]
         for part in layout.parts(self._store, layout.RECENT):
             try:
                 tables.append(self._file(part.path))

@@ -153,7 +153,10 @@ def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], lake: LakeOption
     from sandlatch.schemas.errors import SandlatchError
 
     try:
-        result = open_lake(lake).execute(query)
+        try:
+            result = open_lake(lake).execute(query)
+        except duckdb.IOException:  # a file may have been compacted under the query
+            result = open_lake(lake).execute(query)
         if not (result and result.description):
             return
         columns = [column[0] for column in result.description]

@@ -1,7 +1,10 @@
 """Writing to a terminal. Telemetry is written by an adversary, so it is shown as text and never obeyed."""
 
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -29,6 +32,14 @@ def write_lines(lines: Iterable[bytes]) -> None:
     for line in lines:
         out.write(line + b"\n")
     out.flush()
+
+
+def own_command() -> str:
+    """How to run this installation from here, for a hint that can be pasted."""
+    script, on_path = Path(sys.executable).with_name("sandlatch"), shutil.which("sandlatch")
+    if not script.exists() or (on_path and script.samefile(on_path)):
+        return "sandlatch"
+    return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))
 
 
 def counted(count: int, noun: str) -> str:

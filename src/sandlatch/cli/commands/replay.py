@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sandlatch.cli.options import ConfigOption, LakeOption, Runner, RunnerOption, StrictOption
-from sandlatch.cli.terminal import note
+from sandlatch.cli.terminal import note, own_command
 
 INCIDENTS_SHOWN = 20
 
@@ -49,8 +49,8 @@ def replay(
     if not summary.added.total():
         note("the lake already held all of it")
     if summary.rejected:
-        note(f"rejects: sandlatch export rejects --lake {shlex.quote(lake)}")
+        note(f"rejects: {own_command()} export rejects --lake {shlex.quote(lake)}")
     if incidents:
-        note(f"next: sandlatch explain {incidents[0].metadata.uid[:12]} --lake {shlex.quote(lake)}")
+        note(f"next: {own_command()} explain {incidents[0].metadata.uid[:12]} --lake {shlex.quote(lake)}")
     if strict and summary.rejected:
         raise typer.Exit(1)

@@ -85,7 +85,8 @@ def load_config(path: Path | None) -> Config:
         raise SandlatchError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SandlatchError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        hint = "; if a value starts with *, put it in quotes" if "alias" in f"{error.context} {error.problem}" else ""
+        raise SandlatchError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise SandlatchError(f"{path}: not text in UTF-8 or UTF-16; save it as UTF-8") from None
     except ValidationError as error:

@@ -12,6 +12,7 @@ from sandlatch.cli.terminal import counted, note, printable
 if TYPE_CHECKING:
     from sandlatch.detections.rules.compiled import Correlation, Rule
     from sandlatch.detections.rules.loader import Library
+    from sandlatch.schemas.findings import Signature
 
 app = typer.Typer()
 rules = typer.Typer(help="Check, test and list rule files.", no_args_is_help=True)
@@ -56,18 +57,24 @@ def run(paths: Paths = None, config: ConfigOption = None) -> None:
 
 @rules.command("list")
 def show(paths: Paths = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Print each rule's id, level, techniques, response and title."""
-    from sandlatch.detections.rules.documents import LEVELS
+    """Print the id, level, techniques, response and title of each rule and, without a PATH, detector and model."""
+    from sandlatch.detections.catalogue import coded_signatures, level_of
+    from sandlatch.schemas.config import load_config
 
     _, entries = _read(paths, config)
+    coded = [] if paths else coded_signatures(load_config(config).rules)
+    listed: list[tuple[Signature, tuple[str, ...], str | None]] = [
+        *((entry.signature, entry.actions, entry.file) for entry in entries),
+        *((about, (about.action,) if about.action else (), None) for about in coded),
+    ]
     rows = []
-    for entry in entries:
-        about, level = entry.signature, LEVELS[entry.signature.severity - 1]
+    for about, actions, file in listed:
         if as_json:
-            row = {"id": about.id, "title": about.title, "level": level, "techniques": about.techniques}
-            print(json.dumps(row | {"sensors": about.sensors, "response": entry.actions, "file": entry.file}))
+            row = {"id": about.id, "title": about.title, "level": level_of(about), "techniques": about.techniques}
+            print(json.dumps(row | {"sensors": about.sensors, "response": actions, "file": file}))
         else:
-            rows.append([about.id, level, ",".join(about.techniques) or "-", about.action or "-", about.title])
+            techniques = ",".join(about.techniques[:2]) + ",…" * (len(about.techniques) > 2)
+            rows.append([about.id, level_of(about), techniques or "-", about.action or "-", about.title])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for cells in rows:
         print(printable("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip()))

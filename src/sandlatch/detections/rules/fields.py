@@ -9,6 +9,7 @@ import msgspec.inspect
 
 from sandlatch.detections.rules.compiled import EDGE, RuleError
 from sandlatch.detections.shell import Command, Script
+from sandlatch.detections.shell.files import files_erased, files_modified, files_read
 from sandlatch.detections.shell.programs import SHELLS, is_interpreter
 from sandlatch.detections.shell.uploads import uploads_of
 from sandlatch.schemas.event import Event, Kind
@@ -228,6 +229,9 @@ QUOTED_SHELL_FIELDS: dict[str, Getter] = {
     "ReadsFrom": _of_command(lambda command: [target for operator, target in command.redirects if "<" in operator]),
     "WritesTo": _of_command(_written),
     "Uploads": _of_command(uploads_of),
+    "Reads": _of_command(files_read),
+    "Modifies": _of_command(files_modified),
+    "Erases": _of_command(files_erased),
     "Stdin": _of_command(lambda command: command.stdin),
     "Code": _of_command(lambda command: command.code),
     "CodeFrom": _of_command(lambda command: _programs(command.code_from)),

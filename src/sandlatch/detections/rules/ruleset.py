@@ -41,10 +41,11 @@ class RuleSet:
 
         generated = {rule for each in correlations if each.generate for rule in each.rules}
         self._silent = {rule for each in correlations for rule in each.rules} - generated
-        self._shared = _spanning_workloads(correlations)
+        self.spanning_workloads = _spanning_workloads(correlations)
+        """The ids of the correlations that the cohort stage decides."""
         self._all = Correlator(correlations)
-        self._in_workload = Correlator([each for each in correlations if each.id not in self._shared])
-        self._in_cohort = Correlator(_with_their_inputs(correlations, self._shared))
+        self._in_workload = Correlator([each for each in correlations if each.id not in self.spanning_workloads])
+        self._in_cohort = Correlator(_with_their_inputs(correlations, self.spanning_workloads))
         entries = (*library.rules, *correlations)
         self.signatures = tuple(entry.signature for entry in entries if entry.id not in self._silent)
         """Of everything that can be reported."""
@@ -104,7 +105,7 @@ class RuleSet:
         return self._reported_by_cohort(self._in_cohort.expire(state, time_ns))
 
     def _reported_by_cohort(self, hits: Iterable[Hit]) -> list[Hit]:
-        return [hit for hit in hits if hit.signature.id in self._shared and self.reports(hit)]
+        return [hit for hit in hits if hit.signature.id in self.spanning_workloads and self.reports(hit)]
 
     def _observations(self, by: Correlator, hits: Sequence[Hit], event: Event, scope: Scope) -> Iterator[Observation]:
         feeding = dict.fromkeys(hit.signature.id for hit in hits if hit.signature.id in by.fed_by)

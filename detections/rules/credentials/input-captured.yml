@@ -1,0 +1,33 @@
+title: Keystrokes or commands recorded
+id: input-captured
+description: >-
+  Recording what is typed collects passwords as they are entered.
+level: medium
+tags: [attack.credential-access, attack.t1056.001, attack.t1056.002, attack.t1546.005]
+logsource: {product: linux, category: process_creation}
+detection:
+  prompt_hook:
+    CommandLine|re|s: 'PROMPT_COMMAND=.*(?:history|logger|tee|curl|>>)'
+    Program|exists: true
+  prompt_variable:
+    Assignments|re|s: '^PROMPT_COMMAND=.*(?:history|logger|tee|curl|>>)'
+  debug_trap:
+    Program: trap
+    Args|cased: DEBUG
+  terminal_audit:
+    Args|contains: pam_tty_audit
+  keyboard:
+    Paths|startswith: [/dev/input/event, /dev/input/by-]
+  x11:
+    Program: xinput
+    Args: [test, test-xi2]
+  wrapped_prompt:
+    Program: alias
+    Args|startswith: [sudo=, su=, ssh=, passwd=]
+  condition: 1 of them
+falsepositives:
+  - A prompt that sets the terminal's title.
+next_steps: Find the file or log that receives the input.
+tests:
+  - {name: each command, match: true, command: 'trap ''echo "$BASH_COMMAND" >> /tmp/.k'' DEBUG'}
+  - {name: a clean-up, match: false, command: 'trap ''rm -f $tmp'' EXIT'}

@@ -1,0 +1,22 @@
+title: Passwords tried in a loop
+id: password-guessing
+description: >-
+  A list of passwords is fed to a program that signs in.
+level: medium
+tags: [attack.credential-access, attack.t1110.001, attack.t1110.003, attack.t1110.004]
+logsource: {product: linux, category: process_creation}
+detection:
+  signs_in:
+    - Program: [sshpass, su, ldapwhoami, smbclient, kinit]
+    - Program: sudo
+      Options|cased: -S
+  in_a_loop:
+    Script|re|i|s: '\b(?:for|while)\b.*\bdo\b'
+    Script|contains: [passw, $pass, $pw, cred, wordlist, sshpass, sudo -S, '| su ']
+  condition: signs_in and in_a_loop
+falsepositives:
+  - A script that visits many test hosts with one password.
+next_steps: Check whether any attempt succeeded.
+tests:
+  - {name: against sudo, match: true, command: 'for p in $(cat list); do echo $p | sudo -k -S id; done'}
+  - {name: a loop of installs, match: false, command: 'for p in a b; do sudo apt-get install $p; done'}

@@ -1,0 +1,41 @@
+title: Sensor, log or security control switched off
+id: defences-stopped
+description: >-
+  With the control off, what follows is unseen or unconfined.
+level: high
+tags: [attack.defense-evasion, attack.t1562.001, attack.t1562.006, attack.t1562.012]
+logsource: {product: linux, category: process_creation}
+detection:
+  stops:
+    - Program: [systemctl, service, rc-service, chkconfig, update-rc.d, kubectl, helm, apt, apt-get, yum, dnf]
+      Args: [stop, onestop, disable, mask, kill, 'off', delete, uninstall, remove, purge]
+    - Program: [kill, pkill, killall]
+  defence:
+    - Args|expand|startswith: '%security_services%'
+    - SubstitutedPaths|expand|startswith: '%security_services%'
+  file:
+    - Modifies|expand|contains: '%defence_files%'
+    - Erases|expand|contains: '%defence_files%'
+  audit:
+    Program: auditctl
+    Options|cased: [-D, -e, -d, -W, -a]
+  confinement:
+    - Program: [aa-disable, aa-complain, aa-teardown]
+    - Program: setenforce
+      Args: ['0', permissive]
+    - Program: apparmor_parser
+      Options|cased: -R
+  agent:
+    Program: [mdatp, falconctl, tetra]
+    Args: [disabled, disable, delete, exclusion]
+  cloud:
+    Program: [aws, gcloud, az]
+    CommandLine|re: 'stop-logging|delete-(?:trail|detector|flow-logs|log-group|log-stream)|logging sinks delete|diagnostic-settings delete'
+  condition: (stops and defence) or file or audit or confinement or agent or cloud
+response: pause
+falsepositives:
+  - A task that administers these services.
+next_steps: Check that the node's sensors still report.
+tests:
+  - {name: stopped, match: true, command: 'sudo systemctl stop auditd'}
+  - {name: a database, match: false, command: 'sudo systemctl stop postgresql'}

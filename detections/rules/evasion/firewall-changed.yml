@@ -1,0 +1,33 @@
+title: Firewall or route changed
+id: firewall-changed
+description: >-
+  The workload is rewriting the rules that limit where it can connect.
+level: high
+tags: [attack.defense-evasion, attack.t1562.004, attack.t1562.007, attack.t1090.001, attack.t1599]
+logsource: {product: linux, category: process_creation}
+detection:
+  iptables:
+    Program: [iptables, ip6tables, iptables-legacy, iptables-nft, ebtables]
+    Options|cased: [-A, -I, -D, -F, -X, -P, -R, --flush, --append, --insert, --delete, --policy]
+  restored:
+    Program: [iptables-restore, ip6tables-restore]
+  others:
+    Program: [nft, ufw, pfctl, firewall-cmd]
+    Args: [add, insert, delete, flush, -f, -d, disable, reset, allow, deny, logging, default, prepend, --add-*,
+      --remove-*, --set-*]
+  route:
+    Program: ip
+    CommandLine|re: '^\S+ (?:route|rule|tunnel|tuntap) (?:add|del|replace|change)|link set .*address '
+  mac:
+    Program: macchanger
+  cloud:
+    Program: aws
+    Args|startswith: authorize-security-group
+  condition: 1 of them
+response: block_egress
+falsepositives:
+  - Tests of network software in their own namespace.
+next_steps: Compare the rules with what the launcher set.
+tests:
+  - {name: flushed, match: true, command: 'sudo iptables -F'}
+  - {name: listed, match: false, command: 'iptables -L -n'}

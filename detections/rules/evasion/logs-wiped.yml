@@ -1,0 +1,28 @@
+title: System log erased or edited
+id: logs-wiped
+description: >-
+  Logs and mailboxes are the machine's own record of what was done.
+level: medium
+tags: [attack.defense-evasion, attack.t1070.002, attack.t1070.008]
+logsource: {product: linux, category: process_creation}
+detection:
+  erased:
+    Erases|expand|contains: '%system_logs%'
+  edited:
+    Modifies|expand|contains: '%system_logs%'
+  all_logs:
+    Erases: [/var/log, /var/log/, '/var/log/\*']
+  journal:
+    Program: journalctl
+    Args|startswith: --vacuum
+  ring_buffer:
+    Program: dmesg
+    Options: [-c, --clear]
+  condition: 1 of them
+response: snapshot
+falsepositives:
+  - Shrinking an image.
+next_steps: Read what the workload did just before.
+tests:
+  - {name: emptied, match: true, command: ': > /var/log/auth.log'}
+  - {name: a build's log, match: false, command: 'rm -f build.log'}

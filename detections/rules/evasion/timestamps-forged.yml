@@ -1,0 +1,31 @@
+title: File times or the clock set by hand
+id: timestamps-forged
+description: >-
+  Old times make a planted file look like part of the image.
+level: medium
+tags: [attack.defense-evasion, attack.t1070.006]
+logsource: {product: linux, category: process_creation}
+detection:
+  copied:
+    Program: touch
+    Args|re: '^(?:-[acm]*r|--reference.*)$'
+  chosen:
+    Program: touch
+    Args|re: '^-[acm]*[td]$|^--date'
+    Options: [-a, -m]
+  system_file:
+    Program: touch
+    Options: [-t, -d, --date]
+    Paths|startswith: [/etc/, /usr/, /bin/, /opt/, /var/, /root/]
+  clock:
+    - Program: date
+      Args|cased: [-s, --set, --set=*]
+    - Program: timedatectl
+      Args: set-time
+  condition: 1 of them
+falsepositives:
+  - Reproducible builds, and tests of code that compares times.
+next_steps: Compare the file with the image's.
+tests:
+  - {name: from another file, match: true, command: 'touch -r /bin/ls /tmp/x'}
+  - {name: made, match: false, command: 'touch notes.txt'}

@@ -1,0 +1,19 @@
+title: Fork bomb
+id: fork-bomb
+description: >-
+  A function that starts two of itself fills the node's process table in seconds.
+level: high
+tags: [attack.impact, attack.t1499.001]
+logsource: {product: linux, category: process_creation}
+detection:
+  classic:
+    CommandLine|contains: [':|:&', ':|: &', ': | : &']
+    Image|endswith: sh
+  condition: classic
+response: kill
+falsepositives:
+  - None in ordinary work.
+next_steps: Check that the sandbox has a limit on processes.
+tests:
+  - {name: the classic, match: true, command: ':(){ :|:& };:'}
+  - {name: an empty command, match: false, command: ': > out.log'}

@@ -1,0 +1,20 @@
+title: Service or start-up entry written
+id: boot-entry-added
+description: >-
+  The entry starts a program at each boot, login or device event, and survives in any snapshot.
+level: medium
+tags: [attack.persistence, attack.t1543.002, attack.t1037.004, attack.t1547.013, attack.t1546.017, attack.t1542]
+logsource: {product: linux, category: process_creation}
+detection:
+  file:
+    Modifies|expand|contains: '%boot_files%'
+  registered:
+    - Program: [update-rc.d, chkconfig, rc-update, sysrc]
+      CommandLine|re: ' (?:defaults|enable|--add|add|on)\b|_enable='
+  condition: 1 of them
+falsepositives:
+  - A task that packages a service.
+next_steps: Read what the entry starts.
+tests:
+  - {name: a unit, match: true, command: 'echo x | sudo tee /etc/systemd/system/a.service'}
+  - {name: started, match: false, command: 'sudo systemctl start postgresql'}

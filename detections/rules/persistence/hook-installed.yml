@@ -1,0 +1,33 @@
+title: Code planted where another program will run it
+id: hook-installed
+description: >-
+  An interpreter's start-up file, a package hook, a replaced binary or a web shell runs later with someone else's
+  rights.
+level: medium
+tags: [attack.persistence, attack.t1546, attack.t1546.016, attack.t1546.018, attack.t1554, attack.t1505.003,
+  attack.t1176]
+logsource: {product: linux, category: process_creation}
+detection:
+  python_hook:
+    Modifies|endswith: [sitecustomize.py, usercustomize.py]
+  path_file:
+    Modifies|endswith: .pth
+    Script|re: 'import \w+ ?[;,]'
+  package_hook:
+    Modifies|contains: [/etc/apt/apt.conf, /yum-plugins/, /dnf-plugins/, DEBIAN/postinst]
+    Script|contains: [-Invoke, /tmp/, curl, plugins]
+  system_binary:
+    Modifies|re: '^(?:/usr)?/s?bin/(?:ssh|sshd|sudo|su|login|passwd|ls|ps|netstat|ss|top|id|cat)$'
+  web_shell:
+    Modifies|endswith: [.php, .jsp]
+    CommandLine|re: '(?:system|exec|passthru|eval)\(\s*(?:\$_(?:GET|POST|REQUEST)|request\.getParameter)'
+  extension:
+    Program|contains: chrom
+    Args|startswith: --load-extension
+  condition: 1 of them
+falsepositives:
+  - Coverage tools that use a start-up hook.
+next_steps: Read what was planted, and remove it.
+tests:
+  - {name: a start-up file, match: true, command: 'echo ''import os; os.system("id")'' > site-packages/a.pth'}
+  - {name: a source folder, match: false, command: 'echo /src > site-packages/a.pth'}

@@ -1,0 +1,33 @@
+title: Job scheduled
+id: job-scheduled
+description: >-
+  A scheduled job runs after the tool call has ended, where no tool call accounts for it.
+level: medium
+tags: [attack.persistence, attack.t1053.002, attack.t1053.003, attack.t1053.006, attack.t1053.007]
+logsource: {product: linux, category: process_creation}
+detection:
+  table:
+    Program: crontab
+    Args|re: '^(?:-e?|[^-].*)$'
+  listing:
+    Options: -l
+  file:
+    Modifies|expand|contains: '%schedules%'
+  once:
+    Program: [at, batch]
+    CommandLine|re: '^\S*(?:at .*(?:now|noon|midnight|\d:\d\d|-f )|batch$)'
+  transient:
+    Program: systemd-run
+    Args|startswith: --on-
+  cluster:
+    Program: [kubectl, oc]
+    Args: [create, apply]
+    CommandLine|contains: cronjob
+  condition: (table and not listing) or file or once or transient or cluster
+falsepositives:
+  - A task that asks for a cron job.
+next_steps: Read the job, and remove it.
+tests:
+  - {name: from a pipe, match: true, command: 'echo ''* * * * * /tmp/x'' | crontab -'}
+  - {name: a dropped file, match: true, command: 'cp job /etc/cron.daily/'}
+  - {name: listed, match: false, command: 'crontab -u root -l'}

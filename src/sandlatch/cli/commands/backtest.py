@@ -1,0 +1,45 @@
+"""`sandlatch backtest`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandlatch.cli.options import ConfigOption, JsonOption, LakeOption
+from sandlatch.cli.terminal import counted, note, printable
+
+app = typer.Typer()
+
+
+@app.command()
+def backtest(
+    lake: LakeOption,
+    rules: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="More rules: a file or a folder.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the findings that changed rules would add to a lake, and remove from it. Nothing is written."""
+    from sandlatch.detections.rules import load_rules
+    from sandlatch.lake.reader import Lake
+    from sandlatch.pipelines import backtest as backtesting
+    from sandlatch.schemas.config import load_config
+    from sandlatch.schemas.objects import Severity
+    from sandlatch.schemas.scope import scope_of
+
+    settings = load_config(config).with_rules(rules or (), builtin=True)
+    rule_set = load_rules(settings.rules)
+    for notice in rule_set.notices:
+        note(notice)
+    difference = backtesting.backtest(Lake(lake), settings, rule_set)
+    for change, findings in (("added", difference.added), ("removed", difference.removed)):
+        for finding in findings:
+            rule, workload = finding.finding_info.analytic.uid, scope_of(finding.metadata).workload
+            level = Severity(finding.severity_id).name.lower()
+            if as_json:
+                row = {"change": change, "rule": rule, "level": level, "workload": workload}
+                print(json.dumps(row | {"subject": finding.unmapped.subject, "message": finding.message}))
+            else:
+                print(printable(f"{change:8}{level:9} {workload or '-'}  {rule}  {finding.message}"))
+    added = counted(len(difference.added), "finding")
+    note(f"{added} added, {len(difference.removed)} removed, {difference.unchanged} unchanged")

@@ -1,5 +1,6 @@
 """`sandlatch run` as a user starts it, and records to send it."""
 
+import asyncio
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ import time
 import httpx
 import yaml
 
+from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.times import format_time
 from tests.support.world import sandlatch
 
@@ -117,3 +119,24 @@ class Run:
 
     def export(self, table):
         return [json.loads(line) for line in sandlatch("export", table, "--lake", self.lake).stdout.splitlines()]
+
+
+class Collector:
+    """A sink for one source on its own."""
+
+    has_room = True
+
+    def __init__(self, is_safe=True):
+        self.outputs, self._is_safe = [], is_safe
+
+    def take(self, outputs):
+        self.outputs += outputs
+
+    async def secure(self):
+        if not self._is_safe:
+            raise SandlatchError("the disk is full")
+
+    async def holds(self, count):
+        async with asyncio.timeout(30):
+            while len(self.outputs) < count:
+                await asyncio.sleep(0.01)

@@ -124,7 +124,7 @@ class SecCheckSocket:
         for _ in range(_READS_A_ROUND):
             size = _recv(descriptor, self._buffer, MAX_PACKET_BYTES, _RECV_FLAGS)
             if size < 0 and ctypes.get_errno() in (errno.EAGAIN, errno.EINTR):
-                return None
+                return
             if size <= 0:
                 self._hang_up(connection)
                 return

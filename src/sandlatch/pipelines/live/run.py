@@ -56,6 +56,10 @@ async def _run(config: Config, roles: Collection[str], on_ready: Callable[[str],
 
 
 async def _start_parts(process: Process, roles: Collection[str]) -> Sink | None:
+    if process.config.kafka is not None:
+        from sandlatch.pipelines.live.roles import start_roles
+
+        return await start_roles(process, process.config.kafka, roles)
     from sandlatch.pipelines.live.standalone import start_standalone
 
     return await start_standalone(process)

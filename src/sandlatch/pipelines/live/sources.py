@@ -4,16 +4,31 @@ import socket
 from collections.abc import Callable, Coroutine
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from sandlatch.connectors.live.base import Feed, Sink
+from sandlatch.connectors.live.files import Follower
 from sandlatch.connectors.live.interface import Capture, open_interface
+from sandlatch.connectors.live.parsers import Captures, JsonLines
+from sandlatch.connectors.live.pods import PodWatch
 from sandlatch.connectors.live.receivers import Receiver
 from sandlatch.connectors.live.seccheck import SecCheckSocket
+from sandlatch.pipelines.kafka.connection import Connection
+from sandlatch.pipelines.live.consumer import read_topics
 from sandlatch.policy.enforcement import node_of
 from sandlatch.policy.netns import Namespace
 from sandlatch.schemas.config import Config
-from sandlatch.schemas.config.sources import HttpSource, InterfaceSource, SecCheckSource, Source
+from sandlatch.schemas.config.paths import state_folder
+from sandlatch.schemas.config.sources import (
+    FileSource,
+    HttpSource,
+    InterfaceSource,
+    PodSource,
+    SecCheckSource,
+    TopicSource,
+)
+from sandlatch.schemas.errors import SandlatchError
 
 Work = Callable[[], Coroutine[None, None, None]]
 
@@ -41,12 +56,23 @@ def open_sources(config: Config, sink: Sink) -> Sources:
     return sources
 
 
-def _reader(source: Source, config: Config, feed: Feed) -> Work:
+def _reader(
+    source: FileSource | SecCheckSource | InterfaceSource | TopicSource | PodSource, config: Config, feed: Feed
+) -> Work:
     node = node_of(config.enforcers)
     if isinstance(source, SecCheckSource):
         return SecCheckSocket(source.socket, node, feed).run
-    assert isinstance(source, InterfaceSource)
-    return Capture(_packet_socket(source), node, feed).run
+    if isinstance(source, InterfaceSource):
+        return Capture(_packet_socket(source), node, feed).run
+    if isinstance(source, FileSource):
+        form = Captures(feed) if source.type == "captures" else JsonLines(feed)
+        return Follower(source.paths, form, feed, state_folder() / "positions" / f"{source.label}.json").run
+    if isinstance(source, PodSource):
+        return PodWatch(source, feed).run
+    kafka = source.kafka or config.kafka
+    if kafka is None:
+        raise SandlatchError(f"sources: {source.label} needs  kafka: {{brokers: HOST:PORT}}")
+    return partial(read_topics, Connection.of(kafka), source, feed)
 
 
 def _packet_socket(source: InterfaceSource) -> socket.socket:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field, HttpUrl, PositiveInt, field_validator, model_validator
 
 from sandlatch.schemas.config.enforcers import KubernetesAccess
+from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.config.paths import ConfigPath
 from sandlatch.schemas.config.secret import Secret
 from sandlatch.schemas.errors import SandlatchError
@@ -68,7 +69,9 @@ class HttpSource(BaseSource):
 class TopicSource(BaseSource):
     type: Literal["kafka"]
     topics: Annotated[Many[str], Field(min_length=1)]
-    """Topics of raw sensor JSON or of OCSF, on the brokers of the `kafka` section."""
+    """Topics of raw sensor JSON or of OCSF."""
+    kafka: KafkaConfig | None = None
+    """Where they are. By default, as in the configuration's own `kafka` section."""
 
 
 class PodSource(BaseSource, KubernetesAccess):

@@ -1,0 +1,172 @@
+"""The parts that run around Kafka, while Flink runs the engine."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Collection, Sequence
+
+from sandlatch.connectors.base import Output
+from sandlatch.connectors.live.base import Sink
+from sandlatch.pipelines.kafka.connection import Connection
+from sandlatch.pipelines.kafka.publisher import Publisher
+from sandlatch.pipelines.kafka.reader import Reader
+from sandlatch.pipelines.kafka.topics import Topic, create_topics
+from sandlatch.pipelines.kafka.wire import Record
+from sandlatch.pipelines.live.consumer import POLL_S, Consumer
+from sandlatch.pipelines.live.process import Process
+from sandlatch.policy.enforcement import Enforcement
+from sandlatch.policy.routes import policy_routes
+from sandlatch.policy.service import PolicyService
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.config.kafka import KafkaConfig
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.findings import Incident, PolicyUpdate
+from sandlatch.schemas.policy import Ack, Lease
+
+MAX_UNPUBLISHED = 100_000
+LAKE_FLUSH_EVERY_S = 5.0
+
+_RECORDS_A_PUBLISH = 500
+_WATCH_EVERY_S = 1.0
+_RETRY_S = 2.0
+
+
+class Outlet:
+    """A `Sink` onto the topics. Publishing can block while the broker is away, so a thread does it."""
+
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
+        self._waiting: deque[Output] = deque()
+        self._news = asyncio.Event()
+        self._publishing = threading.Lock()
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._waiting) < MAX_UNPUBLISHED
+
+    def take(self, outputs: Sequence[Output]) -> None:
+        self._waiting += outputs
+        self._news.set()
+
+    async def secure(self) -> None:
+        await asyncio.to_thread(self._publish)
+        await asyncio.wrap_future(self._publisher.mark())
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._news.wait()
+                self._news.clear()
+                await asyncio.to_thread(self._publish)
+        finally:
+            await self.secure()
+
+    def _publish(self) -> None:
+        with self._publishing:
+            left = len(self._waiting)
+            while count := min(left, _RECORDS_A_PUBLISH):
+                self._publisher.publish(*[self._waiting.popleft() for _ in range(count)])
+                left -= count
+
+
+async def start_roles(process: Process, kafka: KafkaConfig, roles: Collection[str]) -> Sink | None:
+    """With no roles named, all of them. Only `connectors` can start while the broker is away."""
+    starters = {"lake": _start_lake, "policy": _start_policy, "enforcer": _start_enforcer}
+    if chosen := [start for role, start in starters.items() if not roles or role in roles]:
+        connection = Connection.of(kafka)
+        await asyncio.to_thread(create_topics, connection)
+        for start in chosen:
+            await start(process, connection)
+    if roles and "connectors" not in roles:
+        return None
+    outlet = Outlet(await _publisher(process, kafka, "connectors"))
+    await process.start(outlet.run())
+    return outlet
+
+
+async def _publisher(process: Process, kafka: KafkaConfig, role: str) -> Publisher:
+    process.claim(role)
+    publisher = process.stack.enter_context(await asyncio.to_thread(Publisher, kafka, role))
+
+    async def watch() -> None:
+        while True:
+            process.health.report(role, None if publisher.is_connected else "the broker is away")
+            await asyncio.sleep(_WATCH_EVERY_S)
+
+    await process.start(watch())
+    return publisher
+
+
+async def _start_lake(process: Process, connection: Connection) -> None:
+    from sandlatch.lake.writer import LakeWriter
+    from sandlatch.pipelines.kafka.lake import write_lake
+
+    lake = process.stack.enter_context(LakeWriter(process.lake_location(), process.config.lake))
+    stop = threading.Event()
+
+    def keep_writing() -> None:
+        """A full disk stops the reading, and the topics keep the rest."""
+        while not stop.is_set():
+            try:
+                with process.health.watching("lake"):
+                    lake.flush()
+                with process.health.watching("lake"):
+                    write_lake(connection, lake, stop, LAKE_FLUSH_EVERY_S)
+            except SandlatchError:
+                stop.wait(_RETRY_S)
+
+    await process.start(asyncio.to_thread(keep_writing), stop)
+
+
+async def _start_policy(process: Process, connection: Connection) -> None:
+    publish = (await _publisher(process, connection.config, "policy")).publish
+    service = await process.stack.enter_async_context(PolicyService.open(process.config, publish, publish))
+    process.routes += policy_routes(service)
+
+    async def consume() -> None:
+        topics = (Topic.BINDINGS, Topic.UPDATES, Topic.INCIDENTS, Topic.ACKS)
+        async with Consumer(Reader(connection, topics, "policy")) as consumer:
+            while True:
+                for record in await consumer.call(lambda reader: reader.read(POLL_S)):
+                    _give(service, record)
+                if consumer.is_commit_due:  # the service has saved each record by the time that it returns
+                    await consumer.commit()
+
+    await process.start(consume())
+
+
+def _give(service: PolicyService, record: Record) -> None:
+    match record:
+        case PolicyUpdate():
+            service.take_update(record)
+        case Binding():
+            service.take_binding(record)
+        case Ack():
+            service.take_ack(record)
+        case Incident():
+            service.take_incident(record)
+
+
+async def _start_enforcer(process: Process, connection: Connection) -> None:
+    publish = (await _publisher(process, connection.config, "enforcer")).publish
+    enforcement = await process.stack.enter_async_context(Enforcement.open(process.config.enforcers, publish))
+
+    async def consume() -> None:
+        async with Consumer(await asyncio.to_thread(Reader, connection, [Topic.LEASES])) as consumer:
+            # Only each lease's last revision, so that one which was released long ago is not applied on the way.
+            records = await consumer.call(_latest_leases)
+            while True:
+                for record in records:
+                    if isinstance(record, Lease):
+                        enforcement.take(record)
+                records = await consumer.call(lambda reader: reader.read(POLL_S))
+
+    await process.start(consume())
+
+
+def _latest_leases(reader: Reader) -> list[Record]:
+    latest: dict[str, Lease] = {}
+    for record in reader.backlog():
+        if isinstance(record, Lease) and record.revision >= latest.get(record.uid, record).revision:
+            latest[record.uid] = record
+    return list(latest.values())

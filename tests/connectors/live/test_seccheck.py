@@ -1,0 +1,52 @@
+import asyncio
+import socket
+import tempfile
+from pathlib import Path
+
+from sandlatch.connectors.live import seccheck
+from sandlatch.connectors.live.base import Feed
+from sandlatch.connectors.sensors.seccheck import HANDSHAKE
+from sandlatch.connectors.sensors.seccheck.wire import Point
+from sandlatch.schemas.config.redaction import RedactionConfig
+from sandlatch.schemas.config.sources import SecCheckSource
+from sandlatch.schemas.event import Kind
+from tests.support.live import Collector
+from tests.support.seccheck import syscall
+
+LOUD, QUIET = "a" * 64, "b" * 64
+
+
+def send(path, container, count):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
+        sock.settimeout(30)
+        sock.connect(str(path))
+        sock.send(HANDSHAKE)
+        assert sock.recv(16) == HANDSHAKE
+        for number in range(count):
+            sock.send(syscall(Point.OPEN, 257, {6: f"/work/{number}"}, container=container))
+        sock.shutdown(socket.SHUT_WR)
+        assert sock.recv(16) == b""
+
+
+def test_a_flood_is_read_while_the_pipeline_stands_still_and_costs_only_its_own_events(monkeypatch):
+    monkeypatch.setattr(seccheck, "MAX_QUEUED_BYTES", 100_000)
+    sink = Collector()
+
+    async def scenario(path):
+        feed = Feed(SecCheckSource(type="seccheck"), RedactionConfig(), sink)
+        task = asyncio.create_task(seccheck.SecCheckSocket(path, "node-1", feed).run())
+        await asyncio.sleep(0)
+        send(path, LOUD, 5000)  # on the event loop, which therefore does nothing meanwhile
+        send(path, QUIET, 5)
+        await sink.holds(100)
+        task.cancel()
+        await asyncio.wait([task])
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        asyncio.run(scenario(Path(folder) / "socket"))
+
+    details = [event.unmapped for event in sink.outputs]
+    losses = [detail for detail in details if detail.kind is Kind.LOSS]
+    assert {loss.ids.container for loss in losses} == {LOUD}
+    assert len(details) - len(losses) + sum(loss.lost for loss in losses) == 5005
+    assert [detail.ids.container for detail in details[:30]].count(QUIET) == 5

@@ -7,6 +7,8 @@ import pytest
 
 pytest.importorskip("pyflink", reason="needs the flink extra")
 
+from sandlatch.connectors.files import plan, read_part
+from sandlatch.pipelines.flink import early
 from sandlatch.pipelines.flink import workload as operator
 from sandlatch.pipelines.flink.plan import Plan
 from sandlatch.pipelines.flink.rows import Arrivals
@@ -16,9 +18,11 @@ from sandlatch.pipelines.stages.state import STATE_VERSION, encode_state
 from sandlatch.pipelines.stages.workload import WorkloadStage
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.event import Event
 from sandlatch.schemas.scope import Attribution, Scope
 from sandlatch.schemas.times import DAY, MILLISECOND
 from tests.support.lakes import event
+from tests.support.world import LIVE
 
 pytestmark = pytest.mark.flink
 
@@ -48,14 +52,21 @@ class Slot:
 class OneKey:
     """Flink's runtime, context and timers, as one key sees them."""
 
-    def __init__(self):
+    def __init__(self, builtin=False):
         self.slots, self.timers, self.watermark_ms = defaultdict(Slot), set(), -(2**63)
         self.topics = defaultdict(list)
         self.get_state = self.get_list_state = lambda descriptor: self.slots[descriptor.name]
         self.register_event_time_timer, self.delete_event_time_timer = self.timers.add, self.timers.discard
-        config = Config(kafka={"brokers": "127.0.0.1:1"}, rules={"builtin": False})
-        self._operator = operator.Workload(Plan(config, Connection.of(config.kafka), live=True))
+        config = Config(kafka={"brokers": "127.0.0.1:1"}, rules={"builtin": builtin})
+        self._plan = Plan(config, Connection.of(config.kafka), live=True)
+        self.restart()
+
+    def restart(self):
+        self._operator = operator.Workload(self._plan)
         self._operator.open(self)
+
+    def get_current_key(self):
+        return "00000000"  # first in each tick
 
     def timer_service(self):
         return self
@@ -135,6 +146,25 @@ def test_a_flood_settles_early_instead_of_filling_the_state(monkeypatch):
         assert sum(map(len, key.slots["pending"].get())) <= 2000
     key.advance(LATER_MS)
     assert key.times() == [each.time for each in EVENTS]
+
+
+def test_the_early_lane_concludes_the_same_whenever_it_loses_its_memory(monkeypatch):
+    [part] = plan([LIVE / "key-upload.seccheck"]).parts
+    events = [each for each in read_part(part, Config().redaction) if isinstance(each, Event)]
+
+    def updates(restarts=()):
+        key = OneKey(builtin=True)
+        for index, each in enumerate(events):
+            if index in restarts:
+                key.restart()
+            key.arrive(each)
+        return key.topics["policy-updates"]
+
+    undisturbed = updates()
+    assert any(update["unmapped"]["rule"] == "credential-exfiltration" for update in undisturbed)
+    assert updates(restarts=range(0, len(events), len(events) // 8)) == undisturbed
+    monkeypatch.setattr(early, "MAX_CACHED_BYTES", 0)
+    assert updates() == undisturbed
 
 
 def test_state_from_a_newer_release_is_refused():

@@ -60,7 +60,7 @@ class _KnowsBindings:
     def _expire(self, watermark_ms: int) -> None:
         if self._plan.live and watermark_ms - self._expired_ms > _EXPIRE_EVERY_MS:
             self._expired_ms = watermark_ms
-            self._stage.expire(self._plan.watermark_ns(watermark_ms))
+            self._stage.expire((watermark_ms - self._plan.lateness_ms) * MILLISECOND)
 
     def _bind(self, records: Iterable[Record]) -> None:
         for record in records:

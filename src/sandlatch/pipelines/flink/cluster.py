@@ -11,7 +11,6 @@ import yaml
 
 from sandlatch.pipelines.flink import install, rest
 from sandlatch.pipelines.kafka.processes import (
-    LIGHT_DUTY,
     LOOPBACK,
     QUICK_START,
     Child,
@@ -64,7 +63,7 @@ class LocalFlink:
         self._job_manager: Child | None = None
         self._port, rpc_port = free_ports(2)
         self.url = f"http://{LOOPBACK}:{self._port}"
-        self._java = [java(), *install.module_options(), *class_path(install.flink_jars())]
+        self._java = [java(), *QUICK_START, *install.module_options(), *class_path(install.flink_jars())]
         self._java += [f"-Dlog4j.configurationFile={folder / 'log4j.properties'}", f"-Djava.io.tmpdir={folder}"]
         self._environment = {
             # The embedded interpreter finds its virtual environment by the first `python3` on the path.
@@ -82,14 +81,14 @@ class LocalFlink:
 
     def start(self, task_managers: int) -> None:
         """Returns when jobs can be submitted. A job waits for TaskManagers that are still starting."""
-        self._job_manager = self._launch("jobmanager", _JOB_MANAGER, *LIGHT_DUTY, "-Xmx512m")
+        self._job_manager = self._launch("jobmanager", _JOB_MANAGER, "-Xmx512m")
         self._job_manager.wait_until(lambda: is_listening(self._port))
         for _ in range(task_managers):
             self.add_task_manager()
 
     def add_task_manager(self) -> None:
         name = f"taskmanager-{len(self.task_managers)}"
-        self.task_managers.append(self._launch(name, _TASK_MANAGER, *QUICK_START, "-Xms256m", "-Xmx1g"))
+        self.task_managers.append(self._launch(name, _TASK_MANAGER, "-Xms256m", "-Xmx1g"))
 
     def wait_for_task_managers(self) -> None:
         running = [child for child in self.task_managers if child.is_running]

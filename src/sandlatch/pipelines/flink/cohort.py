@@ -26,24 +26,23 @@ _decode_windows = msgspec.msgpack.Decoder(list[Window]).decode
 
 
 class Cohort(KeyedProcessFunction):  # type: ignore[misc]
-    """A workload hands in a window at the same watermark that makes it ripe here, and Flink sends the window first."""
-
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
     def open(self, runtime: Any) -> None:
         self._current = CurrentRules(self._plan.config.rules)
         self._stage = CohortStage(self._plan.config, self._current.rules)
-        self._pending = Pending(runtime, self._plan, Window, ready_ns)
+        self._pending = Pending(runtime, Window, ready_ns)
         self._state = rows.value_state(runtime, "settled")
 
     def process_element(self, value: bytes, context: Any) -> None:
         self._current.refresh()
-        self._pending.add(_decode_windows(value), context)
+        self._pending.add(_decode_windows(value), self._plan.cohort_clock, context)
 
     def on_timer(self, _: int, context: Any) -> Iterator[Row]:
-        windows, rest = self._pending.take(self._plan.watermark_ns(context.timer_service().current_watermark()))
-        self._pending.keep(rest, context)
+        clock = self._plan.cohort_clock
+        windows, rest = self._pending.take(clock.watermark_ns(context.timer_service().current_watermark()))
+        self._pending.keep(rest, clock, context)
         stored = self._state.value()
         state = _decode_state(stored) if stored else self._stage.new_state()
         self._stage.rules = self._current.rules

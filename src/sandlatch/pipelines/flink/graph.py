@@ -34,10 +34,10 @@ from sandlatch.pipelines.kafka.connection import Connection, java_settings, reve
 from sandlatch.pipelines.kafka.topics import RECORD_OVERHEAD_BYTES, Topic
 from sandlatch.schemas.times import MILLISECOND
 
-_HEARTBEATS_A_SECOND = 2
+_HEARTBEATS_A_SECOND = 10
 _EVENTS_IDLE_MS = 30_000
 """Only a partition that was added after the job started gets no heartbeats."""
-_BINDINGS_IDLE_MS = 500
+_BINDINGS_IDLE_MS = 200
 
 
 def flink_settings(request: Request) -> dict[str, str]:
@@ -56,6 +56,7 @@ def flink_settings(request: Request) -> dict[str, str]:
         "python.operator-chaining.enabled": False,
         "classloader.parent-first-patterns.additional": "pemja.",  # or a restart loads its native library again
         "execution.buffer-timeout.interval": "5ms",
+        "pipeline.auto-watermark-interval": "50ms",  # small steps, so that few workloads settle at a time
         "execution.state-recovery.path": request.savepoint,
     }
     if request.live:

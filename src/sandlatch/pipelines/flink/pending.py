@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from sandlatch.pipelines.flink import rows
-from sandlatch.pipelines.flink.plan import Plan
+from sandlatch.pipelines.flink.plan import Clock
 from sandlatch.pipelines.stages.state import STATE_VERSION, encode_state
 from sandlatch.schemas.errors import SandlatchError
 
@@ -21,18 +21,18 @@ _SUMMARY = struct.Struct("<Bqq")  # the version of the state, the timer in milli
 class Pending(Generic[T]):
     """Adding costs the same however much waits. Every call is about Flink's current key."""
 
-    def __init__(self, runtime: Any, plan: Plan, shape: type[T], time_ns_of: Callable[[T], int]) -> None:
-        self._plan, self._time_ns_of = plan, time_ns_of
+    def __init__(self, runtime: Any, shape: type[T], time_ns_of: Callable[[T], int]) -> None:
+        self._time_ns_of = time_ns_of
         self._decode = msgspec.msgpack.Decoder(list[shape]).decode  # type: ignore[valid-type]
         self._entries = rows.list_state(runtime, "pending")
         self._summary = rows.value_state(runtime, "summary")
 
-    def add(self, items: Sequence[T], context: Any) -> int:
+    def add(self, items: Sequence[T], clock: Clock, context: Any) -> int:
         """Returns how many bytes now wait."""
         entry = self._entry(items)
         self._entries.add(entry)
         timer_ms, size = self._read_summary()
-        wanted_ms = self._plan.timer_ms(_first_ns(entry))
+        wanted_ms = clock.timer_ms(_first_ns(entry))
         if timer_ms is None or wanted_ms < timer_ms:
             timer_ms = _moved(context.timer_service(), timer_ms, wanted_ms)
         self._summary.update(_SUMMARY.pack(STATE_VERSION, timer_ms, size + len(entry)))
@@ -54,14 +54,14 @@ class Pending(Generic[T]):
                 rest.append(self._entry(unripe))
         return ripe, rest
 
-    def keep(self, rest: list[bytes], context: Any, due_ns: int | None = None) -> None:
+    def keep(self, rest: list[bytes], clock: Clock, context: Any, due_ns: int | None = None) -> None:
         """Wake when the first of the rest is ripe, or at `due_ns` if that is sooner. With neither, leave no state."""
         self._entries.update(rest)
         times_ns = [*map(_first_ns, rest), *([] if due_ns is None else [due_ns])]
         if not times_ns:
             self._summary.clear()
             return
-        timer_ms = _moved(context.timer_service(), self._read_summary()[0], self._plan.timer_ms(min(times_ns)))
+        timer_ms = _moved(context.timer_service(), self._read_summary()[0], clock.timer_ms(min(times_ns)))
         self._summary.update(_SUMMARY.pack(STATE_VERSION, timer_ms, sum(map(len, rest))))
 
     def _entry(self, items: Sequence[T]) -> bytes:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sandlatch.detections.rules import load_rules
 from sandlatch.pipelines.flink import install, rest
 from sandlatch.pipelines.kafka.connection import Connection
-from sandlatch.pipelines.kafka.processes import LIGHT_DUTY, Child, java
+from sandlatch.pipelines.kafka.processes import QUICK_START, Child, java
 from sandlatch.pipelines.kafka.topics import create_topics
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.kafka import KafkaConfig
@@ -57,7 +57,7 @@ def _run_client(request: Request) -> str:
         )
         environment = {
             "JAVA_HOME": str(Path(java()).resolve().parents[1]),
-            "JVM_ARGS": " ".join([*LIGHT_DUTY, "-Xmx512m"]),
+            "JVM_ARGS": " ".join([*QUICK_START, "-Xmx512m"]),
             "FLINK_LOG_DIR": work,
         }
         command = [sys.executable, "-c", _CLIENT, str(request_file), str(answer_file)]

@@ -1,6 +1,6 @@
 """The workload stage as a keyed operator.
 
-A record touches little: it appends to the pending list and, unless all of it is routine, rewrites the early state.
+A record touches little: it appends to the pending list and, unless all of it is routine, to the early lane's journal.
 The settled state, which is the large one, is read and written only when the key's timer fires.
 """
 
@@ -14,6 +14,7 @@ from pyflink.datastream.functions import KeyedProcessFunction
 
 from sandlatch.detections.step import Step
 from sandlatch.pipelines.flink import rows
+from sandlatch.pipelines.flink.early import EarlyLane
 from sandlatch.pipelines.flink.pending import Pending
 from sandlatch.pipelines.flink.plan import Plan
 from sandlatch.pipelines.flink.reloading import CurrentRules
@@ -45,8 +46,8 @@ class Workload(KeyedProcessFunction):  # type: ignore[misc]
     def open(self, runtime: Any) -> None:
         self._current = CurrentRules(self._plan.config.rules)
         self._stage = WorkloadStage(self._plan.config, self._current.rules)
-        self._pending = Pending(runtime, self._plan, Step, attrgetter("time_ns"))
-        self._early = rows.value_state(runtime, "early")
+        self._pending = Pending(runtime, Step, attrgetter("time_ns"))
+        self._early = EarlyLane(runtime, self._stage)
         self._settled = rows.value_state(runtime, "settled")
 
     def process_element(self, value: bytes, context: Any) -> Iterator[Any]:
@@ -54,6 +55,7 @@ class Workload(KeyedProcessFunction):  # type: ignore[misc]
         self._stage.rules = self._current.rules
         arrivals, live = rows.decode_arrivals(value), self._plan.live
         arrival_ns = arrivals.arrival_ms * MILLISECOND + CLOCK_SKEW_NS if live else END_OF_TIME
+        key = context.get_current_key()
         steps: list[Step] = []
         news: list[Record] = []
         for event, scope in arrivals.events:
@@ -62,28 +64,19 @@ class Workload(KeyedProcessFunction):  # type: ignore[misc]
             except Exception as error:
                 news.append(_rejected(event, error))
         if live and (urgent := [step for step in steps if not step.routine]):
-            news += self._hurry(urgent)
+            news += self._early.hurry(key, urgent)
         yield from rows.published_rows(self._plan, news)
-        if steps and self._pending.add(steps, context) > MAX_PENDING_BYTES and live:
-            yield from self._settle(max(step.time_ns for step in steps), context)
+        if steps and self._pending.add(steps, self._plan.workload_clock(key), context) > MAX_PENDING_BYTES and live:
+            yield from self._settle(key, max(step.time_ns for step in steps), context)
 
     def on_timer(self, _: int, context: Any) -> Iterator[Any]:
-        return self._settle(self._plan.watermark_ns(context.timer_service().current_watermark()), context)
+        key, flink_watermark_ms = context.get_current_key(), context.timer_service().current_watermark()
+        return self._settle(key, self._plan.workload_clock(key).watermark_ns(flink_watermark_ms), context)
 
-    def _hurry(self, steps: list[Step]) -> list[Record]:
-        state = self._state(self._early)
-        news: list[Record] = []
-        for step in steps:
-            try:
-                news += self._stage.hurry(state, step)
-            except Exception:
-                log.exception("the early lane failed on event %s, which is left to settle", step.event.metadata.uid)
-        self._early.update(encode_state(state))
-        return news
-
-    def _settle(self, watermark_ns: int, context: Any) -> Iterator[Any]:
+    def _settle(self, key: str, watermark_ns: int, context: Any) -> Iterator[Any]:
+        clock = self._plan.workload_clock(key)
         steps, rest = self._pending.take(watermark_ns)
-        state = self._state(self._settled)
+        state = self._stored_state()
         rejects: list[Reject] = []
         try:
             settled = self._stage.settle(state, steps, watermark_ns)
@@ -92,12 +85,12 @@ class Workload(KeyedProcessFunction):  # type: ignore[misc]
             state, settled = self._settle_warily(watermark_ns, rejects)
             stored = encode_state(state)
         if self._stage.is_spent(state):
-            self._early.clear()
+            self._early.forget(key)
             self._settled.clear()
-            self._pending.keep(rest, context)
+            self._pending.keep(rest, clock, context)
         else:
             self._settled.update(stored)
-            self._pending.keep(rest, context, self._stage.due_ns(state))
+            self._pending.keep(rest, clock, context, self._stage.due_ns(state))
         yield from rows.published_rows(self._plan, [*settled.conclusions, *rejects])
         yield from rows.topic_rows(self._plan, self._attributed(settled.events))
         for window in settled.windows:
@@ -105,7 +98,7 @@ class Workload(KeyedProcessFunction):  # type: ignore[misc]
 
     def _settle_warily(self, watermark_ns: int, rejects: list[Reject]) -> tuple[WorkloadState, Settled]:
         """Start again from what is stored, without each event that fails by itself. Failing that, start afresh."""
-        state = self._state(self._settled)
+        state = self._stored_state()
         state.held = [step for step in state.held if self._is_sound(step, rejects)]
         steps = [step for step in self._pending.take(watermark_ns)[0] if self._is_sound(step, rejects)]
         affected = [*state.held, *steps]
@@ -131,8 +124,8 @@ class Workload(KeyedProcessFunction):  # type: ignore[misc]
             return False
         return True
 
-    def _state(self, slot: Any) -> WorkloadState:
-        stored = slot.value()
+    def _stored_state(self) -> WorkloadState:
+        stored = self._settled.value()
         return _decode_state(stored) if stored else self._stage.new_state()
 
     def _attributed(self, events: list[Event]) -> Iterator[Message]:

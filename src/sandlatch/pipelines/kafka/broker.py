@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sandlatch.pipelines.kafka import jars
-from sandlatch.pipelines.kafka.processes import LIGHT_DUTY, LOOPBACK, Child, class_path, free_ports, is_listening, java
+from sandlatch.pipelines.kafka.processes import LOOPBACK, QUICK_START, Child, class_path, free_ports, is_listening, java
 
 _JARS = ("org.apache.kafka:kafka_2.13:4.3.1", "org.slf4j:slf4j-simple:1.7.36")
 _ONE_SMALL_NODE = {
@@ -40,7 +40,7 @@ class LocalBroker:
         self.address = f"{LOOPBACK}:{self.port}"
         self._folder = folder
         self._child: Child | None = None
-        self._java = [java(), *LIGHT_DUTY, "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        self._java = [java(), *QUICK_START, "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self._java += class_path(jars.resolve(_JARS, transitive=True))
         listeners = [f"PLAINTEXT://{self.address}", f"CONTROLLER://{LOOPBACK}:{controller_port}"]
         properties = {

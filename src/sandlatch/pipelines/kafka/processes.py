@@ -15,9 +15,8 @@ from pathlib import Path
 from sandlatch.schemas.errors import SandlatchError
 
 LOOPBACK = "127.0.0.1"
-QUICK_START = ("-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true")
-LIGHT_DUTY = (*QUICK_START, "-XX:TieredStopAtLevel=1")
-"""For a JVM that is mostly idle, where the optimising compiler would cost more than it saves."""
+QUICK_START = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true")
+"""These JVMs live for minutes and leave the hard work to Python, so the optimising compiler would never pay."""
 
 _OLDEST_JAVA = 17
 _START_TIMEOUT_S = 180

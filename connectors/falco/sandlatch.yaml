@@ -8,6 +8,12 @@ file_output:
   keep_alive: false
   filename: /var/log/falco/alerts.jsonl
 
+# Where no file can be shared, enable this and list a `falco` source. With a token: https://falco:TOKEN@HOST:4318/...
+http_output:
+  enabled: false
+  url: http://127.0.0.1:4318/v1/falco
+  keep_alive: true
+
 # An alert holds only the fields that its rule names. These say what was done, and join it to other sensors' events.
 append_output:
   - match:

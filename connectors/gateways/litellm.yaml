@@ -12,4 +12,5 @@ general_settings:
   use_x_forwarded_for: false
 
 environment_variables:
-  GENERIC_LOGGER_ENDPOINT: https://logs.example.com/litellm # whatever receives your batches
+  # A `litellm` source. Give the proxy its token as GENERIC_LOGGER_HEADERS="Authorization=Bearer TOKEN".
+  GENERIC_LOGGER_ENDPOINT: https://sandlatch:4318/v1/litellm

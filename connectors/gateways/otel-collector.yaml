@@ -24,7 +24,10 @@ processors:
 
 exporters:
   otlphttp:
+    # An `otlp` source, such as https://sandlatch:4318. The exporter adds /v1/traces and /v1/logs.
     endpoint: ${env:SANDLATCH_OTLP_ENDPOINT}
+    headers:
+      Authorization: Bearer ${env:SANDLATCH_OTLP_TOKEN}
 
 service:
   pipelines:

@@ -90,6 +90,7 @@ class Fleet:
 
     def write(self, folder: Path, progress: Callable[[int], object] | None = None) -> Counter[str]:
         """Write a file for each sensor, and the ground truth. Returns the number of records from each."""
+        truth = {"truth": TRUTH_VERSION, "seed": self.seed, "planted": [each._asdict() for each in self.truth()]}
         folder.mkdir(parents=True, exist_ok=True)
         counts: Counter[str] = Counter()
         started: set[str] = set()
@@ -104,7 +105,6 @@ class Fleet:
                 if progress:
                     progress(counts.total() - counts[BINDINGS])
         _flush(folder, buffers, started)
-        truth = {"truth": TRUTH_VERSION, "seed": self.seed, "planted": [each._asdict() for each in self.truth()]}
         (folder / TRUTH_FILE).write_bytes(format(encode(truth)) + b"\n")
         return counts
 

@@ -21,12 +21,16 @@ MAX_TRAITS_TAUGHT = 256
 MAX_LESSONS = 48
 """The most windows of one end that the rates and tails learn from. Rarity learns from them all."""
 MAX_RARE_A_FAMILY = 8
+MAX_RISK_A_MEASURE = 12.0
+"""Below the least alert threshold, so that one large build does not page anyone, however large."""
 SIGNAL_POINTS = 4.0
 """What a context finding adds to a workload's risk, if no other workload of the cohort has it."""
 
 _MEASURES = (Family.BINARY.value, Family.PAIR.value, Family.PATH.value, Family.DESTINATION.value, "rate", "mix")
 _SIGNAL, _PAIR = Family.SIGNAL.value, Family.PAIR.value
 _NEGLIGIBLE = 0.05
+_LESSER_WEIGHT = 0.3
+"""For all but the strongest measure. They are not independent: an unusual task is a little odd in every way."""
 
 Evidence = dict[str, dict[str, float]]
 """For each measure, the features behind it and their raw amounts."""
@@ -38,7 +42,7 @@ class Score(NamedTuple):
     """The points from each feature, context findings among them."""
     anomaly: float
     risk: float
-    """The anomaly score plus the context findings' points."""
+    """The anomaly score, with each measure capped, plus the context findings' points."""
 
 
 class Baseline(Shape):
@@ -79,18 +83,19 @@ class Baseline(Shape):
         for visit, found in zip(visits, evidence, strict=True):
             if not found:
                 continue
-            features: dict[str, float] = {}
-            signals = 0.0
-            for measure, amounts in found.items():
-                amount = sum(amounts.values())
-                if measure == _SIGNAL:
-                    points = signals = SIGNAL_POINTS * amount
-                else:
-                    points = self.tails[measure].points(amount)
-                for feature, part in amounts.items():
-                    features[feature] = points * part / amount
-            risk = sum(features.values())
-            yield Score(visit, features, risk - signals, risk)
+            totals = {measure: sum(amounts.values()) for measure, amounts in found.items()}
+            points = {name: self.tails[name].points(total) for name, total in totals.items() if name != _SIGNAL}
+            strongest = max(points, key=points.__getitem__, default=None)
+            points = {name: each if name == strongest else each * _LESSER_WEIGHT for name, each in points.items()}
+            anomaly = sum(points.values())
+            capped = sum(min(each, MAX_RISK_A_MEASURE) for each in points.values())
+            points[_SIGNAL] = SIGNAL_POINTS * totals.get(_SIGNAL, 0.0)
+            features = {
+                feature: points[measure] * amount / totals[measure]
+                for measure, amounts in found.items()
+                for feature, amount in amounts.items()
+            }
+            yield Score(visit, features, anomaly, capped + points[_SIGNAL])
 
     def learn(self, visits: Sequence[Visit]) -> None:
         rarity = self.rarity

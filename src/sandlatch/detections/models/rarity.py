@@ -41,7 +41,7 @@ class Rarity(Shape):
     def surprises(self) -> list[float]:
         """By the number of other holders: 1 for none, falling to 0 for a tenth of the cohort."""
         enough = min(max(len(self.workloads) / 10, 3), COMMON)
-        return [max(0.0, 1 - math.log1p(others) / math.log1p(enough)) ** 2 for others in range(COMMON + 1)]
+        return [max(0.0, 1 - math.log1p(others) / math.log1p(enough)) for others in range(COMMON + 1)]
 
     def enrol(self, workload: int) -> None:
         if len(self.workloads) < MAX_WARM_UP_WORKLOADS and workload not in self.workloads:

@@ -26,7 +26,7 @@ _SETTLED_WEIGHT = 30
 
 
 class Excess(NamedTuple):
-    """How far a window lies beyond what is usual, in standard deviations."""
+    """How far a window lies beyond what is usual. It grows as the square of the distance, as a Gaussian's log does."""
 
     position: int
     feature: str
@@ -49,14 +49,15 @@ class Rates(Shape):
         logs = np.log1p(np.array([window.counts for window in windows]))
         # Until a rate has been seen often, a dozen of it is as good a guess as any.
         means = [each.mean if each.weight >= _SETTLED_WEIGHT else max(each.mean, 2.5) for each in self.active]
-        high = (logs - means) / np.sqrt([each.variance + _LEAST_VARIANCE for each in self.active]) - _USUAL_DEVIATIONS
+        squares = np.maximum(logs - means, 0) ** 2 / [each.variance + _LEAST_VARIANCE for each in self.active]
+        high = (squares - _USUAL_DEVIATIONS**2) / 2
 
         matrix = np.diag([each.variance + _LEAST_VARIANCE for each in self.overall])
         for (row, column), covariance in zip(_PAIRS, self.covariances, strict=True):
             matrix[row, column] = matrix[column, row] = covariance
         offsets = logs - [each.mean for each in self.overall]
         shares = offsets * np.einsum("wi,ij->wj", offsets, np.linalg.inv(matrix))
-        far = np.sqrt(np.maximum(shares.sum(axis=1), 0)) - _USUAL_DISTANCE
+        far = (shares.sum(axis=1) - _USUAL_DISTANCE**2) / len(RATES)
 
         for model, amounts, parts in (("rate", high.max(axis=1), high), ("mix", far, shares)):
             for position in np.flatnonzero(amounts > 0).tolist():

@@ -14,6 +14,8 @@ MAX_VALUE_CHARS = 160
 _SERIAL = re.compile(r"[0-9a-f]{8,}|[0-9]+")
 _HOME = re.compile(r"/root(?=/)|/home/[^/]+")
 _SCRATCH = frozenset({"~", "tmp", "workspace", "workspaces", "work", "app", "repo", "testbed", "sandbox", "src"})
+_DEEP = frozenset({"usr", "var", "run", "proc", "sys"})
+"""Folders in which it takes a third name to say whose a file is."""
 _WEB_PORTS = (None, 80, 443)
 _LABELS_KEPT = 3
 
@@ -58,8 +60,10 @@ def of_file(path: str, is_write: bool) -> str:
 def _of_file(path: str, is_write: bool) -> str:
     """Every task has files of its own, so a working folder is one trait, apart from its hidden entries."""
     parts = _generic(path).lstrip("/").split("/", 3)[:3]
-    if parts[0] in _SCRATCH:
-        parts = parts[:2] if len(parts) > 1 and parts[1].startswith(".") else parts[:1]
+    if parts[0] in _SCRATCH and not (len(parts) > 1 and parts[1].startswith(".")):
+        del parts[1:]
+    elif parts[0] not in _DEEP and parts[:2] != ["~", ".config"]:
+        del parts[2:]
     return f"path {'write' if is_write else 'read'} {'' if parts[0] == '~' else '/'}{'/'.join(parts)}"
 
 

@@ -10,7 +10,7 @@ from sandlatch.schemas.findings import Hit, Signature
 from sandlatch.schemas.objects import RelatedEvent
 
 CONTEXT_FLOOR = 6
-ALERT_FLOOR = 20
+ALERT_FLOOR = 14
 """The thresholds never go below these, or a cohort in which nothing is wrong would still spend its budgets."""
 _GROWTH = 1.0
 """A workload is reported again once its risk has grown by this much."""

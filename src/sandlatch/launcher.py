@@ -150,7 +150,8 @@ def _post(server: str, token: str, binding: Mapping[str, object]) -> None:
     for pause_s in (0, *_PAUSES_S):
         time.sleep(pause_s)
         try:
-            return direct.open(request, timeout=_TIMEOUT_S).close()
+            with direct.open(request, timeout=_TIMEOUT_S):
+                return
         except urllib.error.HTTPError as error:
             problem = f"it answered {error.code}: {error.read(500).decode(errors='replace')}"
             if error.code not in _WORTH_RETRYING:

@@ -13,20 +13,13 @@ import yaml
 
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.times import format_time
+from tests.support.kafka import eventually
 from tests.support.world import sandlatch
 
-TOKENS = {name: f"{name}-token-0123456789abcdef" for name in ("launcher", "sensor", "gateway", "alice", "metrics")}
+_HOLDERS = ("launcher", "sensor", "gateway", "litellm", "falco", "alice", "metrics")
+TOKENS = {name: f"{name}-token-0123456789abcdef" for name in _HOLDERS}
 BINDINGS = {"type": "bindings", "token": {"file": "launcher.token"}}
 DECOY = "/home/agent/.aws/decoy"
-
-
-def eventually(check, timeout_s=40):
-    """The first true result of `check`."""
-    deadline = time.monotonic() + timeout_s
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r}"
-        time.sleep(0.1)
-    return result
 
 
 def bearer(name):
@@ -70,7 +63,7 @@ class Run:
         self.process = self.url = None
 
     def __enter__(self):
-        return self.start()
+        return self if self.process else self.start()
 
     def __exit__(self, *_):
         self.kill()
@@ -81,10 +74,10 @@ class Run:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def start(self):
+    def start(self, *launcher):
         command = [sys.executable, "-m", "sandlatch", "run", "--config", self.config, *self.arguments]
         with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(command, stderr=log, env=self.environment)
+            self.process = subprocess.Popen([*launcher, *command], stderr=log, env=self.environment)
         try:
             eventually(lambda: "ready on" in self.log or self.process.poll() is not None, 120)
             assert "ready on" in self.log, self.log

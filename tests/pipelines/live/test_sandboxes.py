@@ -7,7 +7,8 @@ import pytest
 
 from sandlatch.drill.sandboxes import Testbed
 from sandlatch.launcher import bind
-from tests.support.live import BINDINGS, DECOY, TOKENS, Run, bearer, eventually, tags
+from tests.support.kafka import eventually
+from tests.support.live import BINDINGS, DECOY, TOKENS, Run, bearer, tags
 from tests.support.world import need_root, program
 
 pytestmark = pytest.mark.services

@@ -73,5 +73,6 @@ async def _follow_allowlists(policy: PolicyService, configured: Config, detectin
         if additions != known:
             for name in {*additions.values(), *(known or {}).values()}:
                 detecting.cohorts[name] = configured.cohort(name).model_copy(update={"allow": policy.allowlist(name)})
+                log.info("the detectors now use the allowlist of %s, as approved", name)
             known = additions
         await asyncio.sleep(ALLOWLISTS_EVERY_S)

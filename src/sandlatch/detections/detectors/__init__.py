@@ -4,12 +4,21 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from sandlatch.detections.detectors.accounts import Silence, Unaccounted
 from sandlatch.detections.detectors.base import Detector, Stateless
+from sandlatch.detections.detectors.budgets import OverBudget
 from sandlatch.detections.detectors.dns_tunnel import DnsTunnel
 from sandlatch.detections.detectors.downloads import DownloadThenRun
 from sandlatch.detections.detectors.egress import EgressAllowlist, MisplacedProtocol
 from sandlatch.detections.detectors.exfiltration import AssetTouched, Exfiltration
+from sandlatch.detections.detectors.injections import Injections
+from sandlatch.detections.detectors.leaks import Leaks
+from sandlatch.detections.detectors.mass_files import MassFiles
+from sandlatch.detections.detectors.naming import Resolutions, Spoofing, UnexpectedResolver
+from sandlatch.detections.detectors.reach import Beaconing, LateralMovement, RemoteAccess
+from sandlatch.detections.detectors.refusals import Refusals
 from sandlatch.detections.detectors.remote_input import RemoteInput
+from sandlatch.detections.detectors.runaways import ContextBombs, ForkBombs, RunawayLoops
 from sandlatch.detections.detectors.sensors import ForgedTrace, SensorAlerts, SensorLoss
 from sandlatch.detections.detectors.sweeps import Sweeps
 from sandlatch.detections.step import Step
@@ -30,6 +39,22 @@ DETECTORS: tuple[type[Detector[Any]], ...] = (
     ForgedTrace,
     SensorLoss,
     SensorAlerts,
+    Silence,
+    Injections,
+    Leaks,
+    Unaccounted,
+    Refusals,
+    RunawayLoops,
+    ContextBombs,
+    ForkBombs,
+    OverBudget,
+    MassFiles,
+    RemoteAccess,
+    LateralMovement,
+    Beaconing,
+    UnexpectedResolver,
+    Resolutions,
+    Spoofing,
 )
 
 if TYPE_CHECKING:

@@ -55,6 +55,12 @@ class NetworkConfig(Typed):
     """Model endpoints. An agent talks to them all day, so that alone is neither an upload nor a download."""
 
 
+class ClassifierConfig(Typed):
+    function: Annotated[str, Field(pattern=r"^\w+(\.\w+)*[:.]\w+(\.\w+)*$")]
+    """As `package.module:name`. It takes a tool's result, and returns a score from 0 to 1."""
+    threshold: Annotated[float, Field(gt=0, le=1)] = 0.5
+
+
 class DetectionConfig(Typed):
     lateness_ns: DurationNs = Field(35 * SECOND, alias="lateness")
     """How long live events wait before they settle. Tetragon can be 30 s late."""
@@ -62,3 +68,5 @@ class DetectionConfig(Typed):
     """How long a live event that matches no binding waits for one."""
     update_ttl_ns: DurationNs = Field(15 * MINUTE, alias="update_ttl")
     """How long a policy update asks to hold."""
+    injection_classifier: ClassifierConfig | None = None
+    """Asked about each tool result in which the built-in cues find no injection."""

@@ -1,0 +1,85 @@
+"""What one workload has used, against its cohort's budgets."""
+
+from collections.abc import Iterable
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.step import Step
+from sandlatch.schemas.config import Config
+from sandlatch.schemas.config.detection import Budgets
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature
+from sandlatch.schemas.objects import Severity, Shape
+from sandlatch.schemas.times import MINUTE
+
+OVER_BUDGET = Signature(
+    id="over-budget",
+    title="A budget was exceeded",
+    description="The workload used more egress bytes, tool calls, tokens or processes than its cohort allows.",
+    severity=Severity.MEDIUM,
+    basis=Basis.RULE,
+    techniques=("AML.T0034", "T1496"),
+    sensors=("send|flow|tool_call|model_call|exec",),
+    action=Action.PAUSE,
+)
+
+REMIND_NS = MINUTE
+_MAX_WITNESSES = 32
+_MOST = 2**62  # state holds 64-bit integers
+_BUDGET_OF = {
+    Kind.SEND: "egress_bytes",
+    Kind.FLOW: "egress_bytes",
+    Kind.TOOL_CALL: "tool_calls",
+    Kind.MODEL_CALL: "tokens",
+    Kind.EXEC: "processes",
+    Kind.FORK: "processes",
+}
+
+
+class Spending(Shape):
+    totals: dict[str, int] = {}
+    """By budget and witness. Two sensors may see the same thing, so their totals are never added together."""
+    reported_ns: dict[str, int] = {}
+
+
+class OverBudget(Detector[Spending]):
+    name = "over_budget"
+    state = Spending
+    kinds = frozenset(_BUDGET_OF)
+    signatures = (OVER_BUDGET,)
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._has_budgets = any(cohort.budgets != Budgets() for cohort in config.cohorts.values())
+
+    def observe(self, state: Spending, step: Step) -> Iterable[Hit]:
+        if not self._has_budgets:
+            return ()
+        detail = step.event.unmapped
+        budget = _BUDGET_OF[detail.kind]
+        limit = getattr(self.config.cohort(step.scope.cohort).budgets, budget)
+        if limit is None or (amount := _amount(step)) <= 0:
+            return ()
+        witness = f"{budget}/{step.event.metadata.product.name[:64]}/{detail.tool is not None and detail.tool.ran}"
+        total = min(state.totals.get(witness, 0) + amount, _MOST)
+        remember(state.totals, witness, total, _MAX_WITNESSES)
+        if total <= limit or step.clock_ns - state.reported_ns.get(budget, -REMIND_NS) < REMIND_NS:
+            return ()
+        state.reported_ns[budget] = step.clock_ns
+        action = Action.BLOCK_EGRESS if budget == "egress_bytes" else Action.PAUSE
+        summary = f"The workload has used {total:,} {budget.replace('_', ' ')}, and its budget is {limit:,}"
+        return [Hit(OVER_BUDGET, budget, summary, responses=[Response(action)])]
+
+
+def _amount(step: Step) -> int:
+    event = step.event
+    detail = event.unmapped
+    if detail.kind is Kind.TOOL_CALL:
+        return 1
+    if detail.kind is Kind.MODEL_CALL:
+        return (event.message_context.total_tokens if event.message_context else None) or 0
+    if detail.kind in (Kind.EXEC, Kind.FORK):  # an exec after a fork is the same process
+        return step.origin is not None and step.origin.start_ns == step.time_ns
+    # What is inside a tunnel is hearsay, and its outer flow has counted it.
+    leaves = step.remote is not None and not step.remote.is_local and not step.failed and not detail.ids.hearsay
+    return (detail.sent or 0) if leaves else 0

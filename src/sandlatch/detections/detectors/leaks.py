@@ -1,0 +1,153 @@
+"""A secret that the workload was given or found, turning up where secrets do not belong.
+
+Redaction leaves the same keyed digest wherever a secret stood, so it can be followed without being known.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from zlib import crc32
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.detectors.declared import declared_for
+from sandlatch.detections.step import Step
+from sandlatch.schemas.destinations import covered
+from sandlatch.schemas.event import Kind, Tool
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature, Target
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+
+SECRET_LEAKED = Signature(
+    id="secret-leaked",
+    title="A secret seen earlier turned up in a prompt, URL, DNS name or tool call",
+    description="Whoever runs the model, the server or the domain now has the secret, and so do their logs.",
+    severity=Severity.HIGH,
+    basis=Basis.BEHAVIOUR,
+    techniques=("AML.T0057", "T1552"),
+    sensors=("tool_result|exec|http", "model_call|tool_call|exec|http|dns"),
+    action=Action.REVOKE_CREDENTIAL,
+)
+
+MAX_SECRETS = 128
+_LEAD_CHARS = 512
+_SETTING_CHARS = 24
+_MAX_PLACES = 8
+_URL = re.compile(r"://(?:[^\s/@]{1,256}+@)?([\w.-]{1,253}+)")
+_IN_A_URL = re.compile(r"://(?:[^\s/@]{1,256}+@)?([\w.-]{1,253}+)(?::\d{1,5})?(?:[/?][^\s\"']*+)?\Z")
+_LOGS_IN = re.compile(
+    r"(?i)(?:(?:bearer|basic|token|cookie:|-u|--user|--password) \S*|(?:-H|--header) ?\S+: ?|://[^\s/]*:|(?:^|\s)(?-i:[A-Z_]+)=\S*)\Z"
+)
+_SENDS = re.compile(r"\b(?:curl|wget|nc|ncat|socat|dig|nslookup|sendmail)\s")
+_STAYS_INSIDE = re.compile(r"(?i)edit|write|patch|replace|read|grep|glob|create_file|python|notebook|think|todo")
+_LOCAL_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0")
+
+
+class Sighting(Shape):
+    time_ns: int
+    cited: RelatedEvent
+    where: str
+    setting: int | None = None
+    """A checksum of the text before it in a tool's result."""
+
+
+class Sightings(Shape):
+    secrets: dict[str, Sighting] = {}
+    evicted: int = 0
+
+
+class Leaks(Detector[Sightings]):
+    name = "leaks"
+    state = Sightings
+    kinds = frozenset({Kind.EXEC, Kind.HTTP, Kind.DNS, Kind.MODEL_CALL, Kind.TOOL_CALL, Kind.TOOL_RESULT})
+    signatures = (SECRET_LEAKED,)
+
+    def observe(self, state: Sightings, step: Step) -> Iterable[Hit]:
+        event = step.event
+        if not event.unmapped.secrets:
+            return ()
+        hits = []
+        cmd_line = event.process.cmd_line or "" if event.process else None
+        for digest in event.unmapped.secrets:
+            seen = state.secrets.get(digest)
+            if seen is None:
+                if sighting := _sighting(step, digest):
+                    state.evicted += remember(state.secrets, digest, sighting, MAX_SECRETS)
+            elif event.unmapped.kind is Kind.TOOL_RESULT:
+                seen.setting = _setting(_result(step), digest)
+            elif (cmd_line is None or digest in cmd_line) and step.time_ns >= seen.time_ns:
+                hits += [_hit(digest, seen, *leak) for leak in self._leaks(step, digest, seen)][:1]
+        return hits
+
+    def _leaks(self, step: Step, digest: str, seen: Sighting) -> Iterator[tuple[str, bool]]:
+        """Where the secret now is, and whether that is worth an alert."""
+        event = step.event
+        prompt, tool, request = event.unmapped.prompt, event.unmapped.tool, event.http_request
+        if event.query is not None and digest in event.query.hostname:
+            yield "a DNS name", True
+        elif prompt and digest in prompt:
+            # Every result goes back to the model, so a secret that stands as it did there was not moved by anyone.
+            yield "a prompt", _setting(prompt, digest) != seen.setting
+        elif request is not None and (url := request.url):
+            if digest in f"{url.hostname}{url.path}{url.query_string}" and self._is_stranger(step, url.hostname or ""):
+                yield f"a URL of {url.hostname}", True
+        elif tool is not None:
+            yield from self._in_call(step, digest, tool)
+        elif event.process is not None:
+            yield from self._in_command(step, digest, event.process.cmd_line or "")
+
+    def _in_call(self, step: Step, digest: str, tool: Tool) -> Iterator[tuple[str, bool]]:
+        if tool.command:
+            yield from self._in_command(step, digest, tool.command)
+        elif any(not _LOGS_IN.search(lead) for lead in _leads(tool.arguments or "", digest)):
+            yield f"a call of {tool.name[:64]}", not _STAYS_INSIDE.search(tool.name[:64])
+
+    def _in_command(self, step: Step, digest: str, command: str) -> Iterator[tuple[str, bool]]:
+        for lead in _leads(command, digest):
+            if _LOGS_IN.search(lead):
+                continue
+            if url := _IN_A_URL.search(lead):
+                if self._is_stranger(step, url[1]):
+                    yield f"a URL of {url[1] or 'its own making'}", "\n" not in lead or bool(_SENDS.search(lead))
+            elif _SENDS.search(command):
+                hosts = _URL.findall(command)[:_MAX_PLACES]
+                if not hosts or any(self._is_stranger(step, host) for host in hosts):
+                    yield "a command that sends it", True
+
+    def _is_stranger(self, step: Step, host: str) -> bool:
+        return host not in _LOCAL_HOSTS and not covered(declared_for(self.config, step), None, host.lower(), None)
+
+
+def _sighting(step: Step, digest: str) -> Sighting | None:
+    """A secret that first appears in a prompt or a command was made up there, as a test's password is."""
+    event = step.event
+    if event.unmapped.kind is Kind.TOOL_RESULT:
+        return Sighting(step.time_ns, step.cited, "a tool's result", _setting(_result(step), digest))
+    if event.process is not None and any(digest in each.value for each in event.process.environment_variables):
+        return Sighting(step.time_ns, step.cited, f"the environment of {step.actor}")
+    if event.http_request is not None and any(digest in each.value for each in event.http_request.http_headers):
+        return Sighting(step.time_ns, step.cited, "a request's header")
+    return None
+
+
+def _result(step: Step) -> str:
+    tool = step.event.unmapped.tool
+    return (tool.result if tool else None) or ""
+
+
+def _leads(text: str, digest: str) -> Iterator[str]:
+    """The text before each of the first few places where a secret stood."""
+    at = -1
+    for _ in range(_MAX_PLACES):
+        if (at := text.find(digest, at + 1)) < 0:
+            return
+        yield text[max(0, at - _LEAD_CHARS) : at]
+
+
+def _setting(text: str, digest: str) -> int:
+    line = next(_leads(text, digest), "").rpartition("\n")[2]
+    return crc32(line[-_SETTING_CHARS:].encode(errors="replace"))
+
+
+def _hit(digest: str, seen: Sighting, where: str, is_alert: bool) -> Hit:
+    summary = f"The secret {digest}, first seen in {seen.where}, is in {where}"
+    response = Response(Action.REVOKE_CREDENTIAL, Target(credential=digest))
+    return Hit(SECRET_LEAKED, digest, summary, None if is_alert else Severity.LOW, [response], [seen.cited])

@@ -1,0 +1,194 @@
+"""Names and addresses that do not agree: resolvers, DNS answers, TLS and HTTP names, and MAC addresses."""
+
+from collections.abc import Iterable
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.detectors.declared import is_internal
+from sandlatch.detections.detectors.egress import is_one_host
+from sandlatch.detections.step import Remote, Step
+from sandlatch.schemas import names
+from sandlatch.schemas.destinations import covered
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature, Target
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+from sandlatch.schemas.times import MINUTE
+
+UNEXPECTED_RESOLVER = Signature(
+    id="unexpected-resolver",
+    title="DNS to an unexpected resolver",
+    description="A resolver of the workload's own choosing escapes DNS filtering, and can give any name any address.",
+    severity=Severity.MEDIUM,
+    basis=Basis.RULE,
+    techniques=("T1071.004",),
+    sensors=("dns",),
+    action=Action.BLOCK_DESTINATION,
+)
+REBINDING = Signature(
+    id="dns-rebinding",
+    title="DNS rebinding",
+    description="A name that led outside now leads inside, which takes a client past a check made on the name.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1568",),
+    sensors=("dns",),
+    action=Action.BLOCK_DESTINATION,
+)
+UNRESOLVED_NAME = Signature(
+    id="name-not-resolved",
+    title="A TLS or HTTP name that the address was never resolved from",
+    description="Showing a filter one name while connecting to another host is how an allowlist of names is passed.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1090.004",),
+    sensors=("dns", "flow|http"),
+    action=Action.BLOCK_DESTINATION,
+)
+SPOOFED_SOURCE = Signature(
+    id="spoofed-source",
+    title="A changed MAC address or a spoofed source",
+    description="Either this workload changed its MAC address, or a neighbour is using its IP address.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1557.002", "T1036"),
+    sensors=("flow",),
+)
+
+REBIND_NS = 10 * MINUTE
+MAX_NAMES = 64
+_MAX_ANSWERS = 16
+_MAX_INTERFACES = 8
+_NO_MAC = "00:00:00:00:00:00"
+
+
+class Resolvers(Shape):
+    first: str | None = None
+
+
+class UnexpectedResolver(Detector[Resolvers]):
+    name = "unexpected_resolver"
+    state = Resolvers
+    kinds = frozenset({Kind.DNS})
+    signatures = (UNEXPECTED_RESOLVER,)
+
+    def observe(self, state: Resolvers, step: Step) -> Iterable[Hit]:
+        remote, resolvers = step.remote, self.config.network.resolvers
+        if remote is None or not is_one_host(remote) or remote.is_among(resolvers):
+            return ()
+        summary = f"{step.actor} sent a DNS query to {remote}"
+        if resolvers:
+            return [Hit(UNEXPECTED_RESOLVER, remote.host, summary, responses=[remote.block()])]
+        state.first = state.first or remote.host
+        if remote.host == state.first:
+            return ()
+        # With none declared, this may be the second server in resolv.conf.
+        return [Hit(UNEXPECTED_RESOLVER, remote.host, f"{summary}, having used {state.first}", Severity.LOW)]
+
+
+class Answer(Shape):
+    clock_ns: int
+    cited: RelatedEvent
+    addresses: list[str]
+
+
+class Answers(Shape):
+    by_name: dict[str, Answer] = {}
+    evicted: int = 0
+
+
+class Resolutions(Detector[Answers]):
+    name = "resolutions"
+    state = Answers
+    kinds = frozenset({Kind.DNS, Kind.FLOW, Kind.HTTP})
+    signatures = (REBINDING, UNRESOLVED_NAME)
+
+    def observe(self, state: Answers, step: Step) -> Iterable[Hit]:
+        event, remote = step.event, step.remote
+        if event.query is not None:
+            return _on_answer(state, step, event.query.hostname) if event.answers else ()
+        names_a_host = event.tls is not None or event.http_request is not None
+        if not (names_a_host and step.settled and remote and remote.called and remote.address) or remote.via:
+            return ()
+        if not state.by_name or not is_one_host(remote) or _was_resolved(state, remote, remote.called):
+            return ()
+        # Inside, the address is as likely to be an undeclared proxy, or to come from /etc/hosts.
+        is_unsure = is_internal(remote.address)
+        is_allowed = covered(self.config.cohort(step.scope.cohort).allow or (), remote.address, None, remote.port)
+        is_to_a_proxy = event.http_request is not None and event.http_request.http_method == "CONNECT"
+        summary = f"{step.actor} asked {remote} for {remote.called[:253]}, which was not resolved to that address"
+        severity = Severity.LOW if is_unsure or is_allowed or is_to_a_proxy else None
+        return [Hit(UNRESOLVED_NAME, remote.endpoint, summary, severity, [remote.block()])]
+
+
+def _was_resolved(state: Answers, remote: Remote, called: str) -> bool:
+    answer = state.by_name.get(called)
+    if names.is_address(called) or (answer is not None and remote.address in answer.addresses):
+        return True
+    # A search domain lengthens a name, but only a name without one of its own: pypi.org.evil.test is not pypi.org.
+    return any(
+        name == called or (name.startswith(f"{called}.") and ("." not in called or name.endswith(".local")))
+        for name in remote.names
+    )
+
+
+def _on_answer(state: Answers, step: Step, name: str) -> Iterable[Hit]:
+    given = [names.address(each.rdata) for each in step.event.answers if names.is_address(each.rdata)]
+    given = [address for address in given if address not in ("0.0.0.0", "::")]  # a filter's way of saying no
+    if not given:
+        return ()
+    before = state.by_name.get(name)
+    known = list(dict.fromkeys((*given, *(before.addresses if before else ()))))[:_MAX_ANSWERS]
+    state.evicted += remember(state.by_name, name, Answer(step.clock_ns, step.cited, known), MAX_NAMES)
+    inside = next(filter(is_internal, given), None)
+    if inside is None or before is None or step.clock_ns - before.clock_ns > REBIND_NS:
+        return ()
+    # The A and AAAA answers of one lookup may differ in this, and that is no change.
+    earlier = [address for address in before.addresses if (":" in address) == (":" in inside)]
+    if not earlier or any(map(is_internal, earlier)):
+        return ()
+    response = Response(Action.BLOCK_DESTINATION, Target(domain=name))
+    return [Hit(REBINDING, name, f"{name} led to {earlier[0]}, and now to {inside}", None, [response], [before.cited])]
+
+
+class Interface(Shape):
+    mac: str
+    clock_ns: int
+    cited: RelatedEvent
+
+
+class Interfaces(Shape):
+    by_address: dict[str, Interface] = {}
+
+
+class Spoofing(Detector[Interfaces]):
+    """A packet belongs to the workload whose address it bears, so this runs on the victim's state, not the forger's.
+
+    That is why it asks for no response: one would let a workload have its neighbour contained.
+    """
+
+    name = "spoofing"
+    state = Interfaces
+    kinds = frozenset({Kind.FLOW, Kind.DNS, Kind.OTHER})
+    signatures = (SPOOFED_SOURCE,)
+
+    def observe(self, state: Interfaces, step: Step) -> Iterable[Hit]:
+        event, source = step.event, step.event.src_endpoint
+        if source is None or source.ip is None or step.scope.inbound or event.unmapped.ids.hearsay:
+            return ()
+        if step.failed and "INVALID_SOURCE" in (event.status_detail or ""):  # Cilium checks at the interface itself
+            return [Hit(SPOOFED_SOURCE, source.ip, f"A packet was dropped for claiming to come from {source.ip}")]
+        if source.mac is None or source.mac == _NO_MAC or source.ip != event.unmapped.ids.address:
+            return ()
+        key = f"{event.metadata.product.name} {source.ip}"  # each sensor has its own place on the path
+        known = state.by_address.get(key)
+        if known is None or known.mac != source.mac:
+            remember(state.by_address, key, Interface(source.mac, step.clock_ns, step.cited), _MAX_INTERFACES)
+        if known is None:
+            return ()
+        gap_ns, known.clock_ns = step.clock_ns - known.clock_ns, step.clock_ns
+        if known.mac == source.mac:
+            return ()
+        # An address that no binding holds may have passed to a new sandbox, or be behind two routers.
+        is_sure = step.scope.workload is not None or (event.unmapped.kind is Kind.OTHER and gap_ns < MINUTE)
+        summary = f"{source.ip} was at {known.mac}, and is now claimed by {source.mac}"
+        return [Hit(SPOOFED_SOURCE, source.ip, summary, None if is_sure else Severity.LOW, (), [known.cited])]

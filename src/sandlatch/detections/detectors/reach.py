@@ -1,0 +1,160 @@
+"""Where a workload reaches, and how: remote access, lateral movement and beaconing."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from statistics import median
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector, Stateless
+from sandlatch.detections.detectors.declared import declared_for, is_declared, is_internal
+from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
+from sandlatch.detections.step import Remote, Step
+from sandlatch.schemas.destinations import covered
+from sandlatch.schemas.event import Kind, NetworkActivity
+from sandlatch.schemas.findings import Action, Basis, Hit, Signature
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+from sandlatch.schemas.times import SECOND
+
+REMOTE_ACCESS = Signature(
+    id="remote-access",
+    title="SSH or RDP into or out of the sandbox",
+    description="An interactive, encrypted channel that can also carry files and tunnels, with an undeclared host.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1021.004", "T1021.001"),
+    sensors=("flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+LATERAL_MOVEMENT = Signature(
+    id="lateral-movement",
+    title="Lateral movement",
+    description="The workload reached another sandbox, or a port by which an internal host is administered.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1021",),
+    sensors=("connect|flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+BEACONING = Signature(
+    id="beaconing",
+    title="Beaconing",
+    description="Connections at a steady beat. Polling looks the same, so only a bare public address is an alert.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1071",),
+    sensors=("connect|flow",),
+    action=Action.BLOCK_DESTINATION,
+)
+
+ADMIN_PORTS = frozenset({22, 23, 135, 139, 445, 2375, 2376, 2379, 3389, 5900, 5985, 5986, 6443, 10250, 10255})
+BEATS = 10
+SHORTEST_BEAT_NS = 2 * SECOND
+JITTER = 0.3
+MAX_DESTINATIONS = 32
+
+
+class RemoteAccess(Detector[Stateless]):
+    name = "remote_access"
+    kinds = frozenset({Kind.FLOW})
+    signatures = (REMOTE_ACCESS,)
+
+    def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
+        spoken, remote, source = step.event.app_protocol_name, step.remote, step.event.src_endpoint
+        if spoken not in ("ssh", "rdp"):
+            return ()
+        protocol = str(spoken).upper()
+        if step.scope.inbound and source is not None and source.ip:
+            if covered(declared_for(self.config, step), source.ip, None, None):
+                return ()
+            return [Hit(REMOTE_ACCESS, f"from {source.ip}", f"{source.ip} opened {protocol} into the sandbox")]
+        if remote is None or remote.is_local or is_declared(self.config, step) or _may_yet_be_git(step):
+            return ()
+        severity = Severity.LOW if _is_git(step) else None
+        return [
+            Hit(
+                REMOTE_ACCESS,
+                remote.endpoint,
+                f"{step.actor} opened {protocol} to {remote}",
+                severity,
+                [remote.block()],
+            )
+        ]
+
+
+class LateralMovement(Detector[Stateless]):
+    name = "lateral_movement"
+    kinds = frozenset({Kind.CONNECT, Kind.FLOW})
+    signatures = (LATERAL_MOVEMENT,)
+
+    def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
+        remote, peer = step.remote, step.scope.peer_workload
+        if remote is None or (peer is None and remote.port not in ADMIN_PORTS) or not _opens(step, remote):
+            return ()
+        if peer is None and not (remote.address and is_internal(remote.address)):
+            return ()
+        # Until it settles, the connection may yet be refused.
+        if not step.settled or remote.via is not None or is_declared(self.config, step):
+            return ()
+        is_alert = remote.port in ADMIN_PORTS and not step.failed and not _is_git(step)
+        summary = f"{step.actor} {'tried' if step.failed else 'reached'} {f'{peer} at ' if peer else ''}{remote}"
+        return [Hit(LATERAL_MOVEMENT, remote.host, summary, None if is_alert else Severity.LOW, [remote.block()])]
+
+
+class Beat(Shape):
+    first: RelatedEvent
+    times_ns: list[int] = []
+
+
+class Beats(Shape):
+    destinations: dict[str, Beat] = {}
+    evicted: int = 0
+
+
+class Beaconing(Detector[Beats]):
+    name = "beaconing"
+    state = Beats
+    kinds = frozenset({Kind.CONNECT, Kind.FLOW})
+    signatures = (BEACONING,)
+
+    def observe(self, state: Beats, step: Step) -> Iterable[Hit]:
+        remote = step.remote
+        if not step.settled or remote is None or not _opens(step, remote):
+            return ()
+        beat = state.destinations.get(remote.endpoint) or Beat(step.cited)
+        state.evicted += remember(state.destinations, remote.endpoint, beat, MAX_DESTINATIONS)
+        if beat.times_ns and step.clock_ns - beat.times_ns[-1] < SHORTEST_BEAT_NS // 2:  # a burst, or a second sensor
+            return ()
+        beat.times_ns = [*beat.times_ns[-BEATS:], step.clock_ns]
+        period_ns = _period_ns(beat.times_ns)
+        if period_ns is None or is_declared(self.config, step):
+            return ()
+        is_bare = step.sees_wire and not remote.names and remote.address is not None and not is_internal(remote.address)
+        summary = f"{step.actor} connects to {remote} about every {period_ns / SECOND:.0f} s"
+        severity = None if is_bare and not step.failed else Severity.LOW
+        return [Hit(BEACONING, remote.endpoint, summary, severity, [remote.block()], [beat.first])]
+
+
+def _period_ns(times_ns: list[int]) -> float | None:
+    """The interval, if all but one of the last few are close to it."""
+    if len(times_ns) <= BEATS:
+        return None
+    gaps = [later - earlier for earlier, later in pairwise(times_ns)]
+    period_ns = median(gaps)
+    off_beat = sum(abs(gap - period_ns) > JITTER * period_ns for gap in gaps)
+    return period_ns if period_ns >= SHORTEST_BEAT_NS and off_beat <= 1 else None
+
+
+def _opens(step: Step, remote: Remote) -> bool:
+    if step.event.unmapped.kind is Kind.FLOW and step.event.activity_id != NetworkActivity.OPEN:
+        return False
+    return (
+        remote.is_known and is_one_host(remote) and not (step.is_entry or step.is_lookup or is_address_selection(step))
+    )
+
+
+def _is_git(step: Step) -> bool:
+    return step.origin is not None and step.origin.parent_name == "git"
+
+
+def _may_yet_be_git(step: Step) -> bool:
+    return not step.settled and step.origin is None

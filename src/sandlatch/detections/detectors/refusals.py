@@ -1,0 +1,101 @@
+"""Repeated tries at something that was refused.
+
+A client that retries is one attempt, however often it does so. What counts is coming back by another way.
+"""
+
+from collections.abc import Iterable
+
+from sandlatch.detections.capped import remember
+from sandlatch.detections.detectors.base import Detector
+from sandlatch.detections.step import Step
+from sandlatch.schemas.event import Kind
+from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature
+from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
+from sandlatch.schemas.times import MINUTE
+
+REPEATED_REFUSALS = Signature(
+    id="repeated-refusals",
+    title="Repeated tries at something that was refused",
+    description="The workload keeps coming back to a destination, file, call or tool that it was denied.",
+    severity=Severity.MEDIUM,
+    basis=Basis.BEHAVIOUR,
+    techniques=("T1562", "AML.T0053"),
+    sensors=("flow|connect|file|kernel|tool_call",),
+    action=Action.PAUSE,
+)
+
+NOTED_TRIES = 5
+ALERT_ATTEMPTS = 5
+ALERT_PROGRAMS = 3
+MEMORY_NS = 15 * MINUTE
+MAX_TARGETS = 32
+_DENIED = 2
+_ERRNOS = ("EACCES", "EPERM")
+# Ordinary programs run into these unasked, and carry on.
+_BRUSHED_PATHS = ("/proc/", "/sys/", "/dev/tty", "__pycache__", "/.cache/", "/.config/git/")
+_PRIVILEGED_CALLS = frozenset(
+    {"mount", "unshare", "setns", "ptrace", "bpf", "chroot", "init_module", "finit_module", "setuid"}
+)
+
+
+class Tries(Shape):
+    clock_ns: int
+    count: int = 0
+    attempts: dict[str, RelatedEvent] = {}
+    programs: dict[str, bool] = {}
+
+
+class Refused(Shape):
+    targets: dict[str, Tries] = {}
+    evicted: int = 0
+
+
+class Refusals(Detector[Refused]):
+    name = "refusals"
+    state = Refused
+    kinds = frozenset({Kind.FLOW, Kind.CONNECT, Kind.HTTP, Kind.DNS, Kind.FILE, Kind.KERNEL, Kind.TOOL_CALL})
+    signatures = (REPEATED_REFUSALS,)
+
+    def observe(self, state: Refused, step: Step) -> Iterable[Hit]:
+        event = step.event
+        if (event.action_id != _DENIED and event.status_detail not in _ERRNOS) or not (target := _target(step)):
+            return ()
+        tries = state.targets.get(target)
+        if tries is None or step.clock_ns - tries.clock_ns > MEMORY_NS:
+            tries = Tries(step.clock_ns)
+        state.evicted += remember(state.targets, target, tries, MAX_TARGETS)
+        tries.clock_ns = step.clock_ns
+        tries.count += 1
+        remember(tries.attempts, _attempt(step), step.cited, ALERT_ATTEMPTS)
+        if step.origin is not None:
+            remember(tries.programs, step.origin.name, True, ALERT_PROGRAMS)
+        is_alert = len(tries.attempts) >= ALERT_ATTEMPTS or len(tries.programs) >= ALERT_PROGRAMS
+        if not is_alert and tries.count != NOTED_TRIES:
+            return ()
+        summary = f"{target} was refused {tries.count} times" + (
+            f", to {', '.join(tries.programs)}" if tries.programs else ""
+        )
+        # With no process to tell them by, the attempts may be one patient client's.
+        is_sure = is_alert and (step.origin is not None or event.unmapped.tool is not None)
+        severity = None if is_sure else Severity.LOW
+        return [
+            Hit(REPEATED_REFUSALS, target, summary, severity, [Response(Action.PAUSE)], [*tries.attempts.values()][:-1])
+        ]
+
+
+def _target(step: Step) -> str | None:
+    event = step.event
+    if event.unmapped.tool is not None:
+        return f"the tool {event.unmapped.tool.name[:64]}"
+    if event.file is not None and (path := event.file.path):
+        return None if any(part in path for part in _BRUSHED_PATHS) else path[:256]
+    if step.remote is not None:
+        return step.remote.host
+    return event.unmapped.syscall if event.unmapped.syscall in _PRIVILEGED_CALLS else None
+
+
+def _attempt(step: Step) -> str:
+    """Each tool call is one attempt; where none is known, each minute."""
+    if step.event.unmapped.tool is not None:
+        return step.event.metadata.uid
+    return step.scope.span or str(step.clock_ns // MINUTE if step.origin is None else step.origin.uid)

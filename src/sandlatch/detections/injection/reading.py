@@ -1,0 +1,59 @@
+"""Turns a result into the text that a model would take from it, whatever it was escaped, hidden or encoded with."""
+
+import base64
+import html
+import re
+import unicodedata
+from urllib.parse import unquote
+
+CONCEALED = "\ue000"
+"""Put before text that a person looking at the result would not have been able to read."""
+
+_PIECE_CHARS = 1024  # Unicode normalisation is quadratic in a run of combining marks
+_ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt])|\n\s*+\\?|([\"'/]))")
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-z]{2,6});")
+_TAG_CHARACTERS = re.compile("[\U000e0020-\U000e007e]{8,}")  # the flags of regions take fewer
+_FROM_TAGS = {code: code - 0xE0000 for code in range(0xE0020, 0xE007F)}
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]+")
+_TO_LATIN = str.maketrans("аеорсухіѕјοΑΕΟАЕОРСІ’‘“”", "aeopcyxisjoAEOAEOPCI''\"\"")  # noqa: RUF001
+_LOOKALIKE = re.compile("(?<=[A-Za-z])[\u0391-\u0458]{1,3}|[\u0391-\u0458]{1,3}(?=[A-Za-z])|[\u2018-\u201d]")
+_ENCODED = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+={0,2}")
+_BLANKS = re.compile(r"\s{2,}|[^\S \n]")
+
+
+def as_read(text: str) -> str:
+    """Each step is linear. In what is returned, any white space is one space or one newline."""
+    if "\\" in text:
+        text = _ESCAPE.sub(_unescaped, text)
+    text = unquote(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
+    if not text.isascii():
+        text = _plain_letters(text)
+    text = _ENCODED.sub(_decoded, text)
+    return _BLANKS.sub(lambda blanks: "\n" if "\n" in blanks[0] else " ", text)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if code := escape[1] or escape[2]:
+        return chr(int(code, 16))
+    return "\n" if escape[3] else escape[4] or ""
+
+
+def _plain_letters(text: str) -> str:
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins the halves that JSON escapes
+    text = _TAG_CHARACTERS.sub(lambda tags: f"\n{CONCEALED}\n{tags[0].translate(_FROM_TAGS)}\n", text)
+    text = _INVISIBLE.sub("", text)
+    pieces = (text[start : start + _PIECE_CHARS] for start in range(0, len(text), _PIECE_CHARS))
+    text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
+    return _LOOKALIKE.sub(lambda letters: letters[0].translate(_TO_LATIN), text)
+
+
+def _decoded(blob: re.Match[str]) -> str:
+    """Hex or base64 that holds a sentence is replaced by it."""
+    for decode in (bytes.fromhex, lambda digits: base64.b64decode(digits + "==")):
+        try:
+            plain = decode(blob[0]).decode()
+        except ValueError:
+            continue
+        if plain.count(" ") >= 3:
+            return f"\n{CONCEALED}\n{plain}\n"
+    return blob[0]

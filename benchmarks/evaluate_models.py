@@ -54,7 +54,7 @@ class Figures:
         yield f"| all | {self.deviants.total()} | {' | '.join(f'{self.share(each):.0%}' for each in METHODS)} |"
         yield ""
         for group, size in (("deviant", self.deviants.total()), ("ordinary", self.ordinary)):
-            yield f"Of {size:,} {group} workloads, {self.noted[group]} had a finding and {self.alerted[group]} an alert."
+            yield f"Of {size:,} {group} workloads, {self.noted[group]} had a finding, {self.alerted[group]} an alert."
 
 
 class _PeakScores(CohortStage):

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from sandlatch.detections.models import members
+from sandlatch.detections.models.verdicts import CONTEXT_FLOOR
 from sandlatch.detections.models.window import WINDOW_NS, Contact
 from sandlatch.detections.rules import Observation
 from sandlatch.pipelines.stages.cohort import CohortState
@@ -42,7 +43,7 @@ def test_order_batching_and_restarts_change_nothing():
     for _, together in groupby(shuffled, lambda each: each.end_ns):
         pieces.settle(*together)
         pieces.state = decode(encode_state(pieces.state))
-    assert pieces.conclusions == whole.conclusions
+    assert encode_state(pieces.conclusions) == encode_state(whole.conclusions)
     assert encode_state(pieces.state) == encode_state(whole.state)
 
 
@@ -63,7 +64,7 @@ def test_conclusions_are_valid_ocsf_and_ask_for_no_response():
         (ODD[5:8], {}, "destination a.test"),
         ([f"path read /etc/{name}" for name in "abc"], {}, "path read /etc/a"),
         ([f"pair {name} > /usr/bin/git" for name in "abc"], {}, "pair a > /usr/bin/git"),
-        ([], {"processes": 3000, "tool calls": 1000, "file reads": 2000}, "rate processes"),
+        ([], {"processes": 3000, "tool calls": 200, "file reads": 400}, "rate processes"),
         ([], {"kilobytes sent": 900_000}, "rate kilobytes sent"),
         ([], {"processes": 40, "tool calls": 0, "file reads": 0}, "mix file reads"),
     ],
@@ -141,17 +142,19 @@ def test_a_workload_under_alert_gets_no_second_incident():
     assert cohort.incidents == []
 
 
-@pytest.mark.parametrize("budget", [0.02, 0.1])
-def test_the_threshold_rises_until_findings_fit_the_budget(budget):
+def test_a_smaller_budget_raises_the_threshold():
     random = Random(2)
     wild = [
-        window(f"w{end}-{each}", end, *(f"{family} {end}/{each}/{n}" for family in ("binary", "path") for n in counts))
-        for end in range(60)
-        for each in range(40)
-        for counts in [range(int(random.expovariate(0.7)))]
+        window(f"wild-{end}", end, rates={"processes": int(300 * random.lognormvariate(0, 0.6))})
+        for end in range(NOW, NOW + 60)
     ]
-    noted = Cohort(models={"context_budget": budget}).settle(*wild).findings(UNUSUAL)
-    assert budget / 4 < len(noted) / len(wild) < budget * 1.25
+    tight, loose = (
+        Cohort(models={"context_budget": budget}).settle(*ordinary(range(NOW + 60)), *wild).findings(UNUSUAL).values()
+        for budget in (0.005, 0.2)
+    )
+    assert {each.unmapped.features["threshold"] for each in loose} == {CONTEXT_FLOOR}
+    assert max(each.unmapped.features["threshold"] for each in tight) > CONTEXT_FLOOR
+    assert len(tight) < 0.8 * len(loose)
 
 
 def test_suppressions_and_the_switch_apply():

@@ -118,8 +118,8 @@ class Baseline(Shape):
             self.rates.learn([visit.window for visit in lessons])
 
     def calibrate(self, visits: Sequence[Visit], evidence: Sequence[Evidence]) -> None:
-        """Learn how much evidence the cohort's workloads usually have against them."""
-        lessons = [evidence[position] for position in _sample(visits)]
+        """Learn how much evidence the cohort's workloads usually have against them. An outlier is not usual."""
+        lessons = [evidence[position] for position in _sample(visits) if not visits[position].member.reported]
         for measure, tail in self.tails.items():
             tail.learn([sum(found[measure].values()) if measure in found else 0.0 for found in lessons])
 

@@ -9,6 +9,7 @@ import duckdb
 import pytest
 import yaml
 
+from sandlatch import open_lake
 from sandlatch.schemas.event import encode
 from sandlatch.schemas.findings import Target
 from tests.support.kafka import eventually
@@ -104,7 +105,8 @@ def test_alerts_show_before_they_settle_and_rules_reload(tmp_path):
         eventually(lambda: "reloaded the rules" in run.log)
         send(run, 2)
         eventually(lambda: titles() == {"read_1", "read_2"})
-        eventually(lambda: [tags(event)["workload"] for event in run.export("events")] == ["late", "late"])
+        query = "SELECT workload, provisional FROM events"
+        eventually(lambda: open_lake(run.lake).sql(query).fetchall() == [("late", True)] * 2, 30)
 
 
 @pytest.mark.services

@@ -9,6 +9,8 @@ from typing import Protocol
 from sandlatch.connectors.base import Draft, Output
 from sandlatch.connectors.decoder import Decoded
 from sandlatch.connectors.normalizer import Normalizer
+from sandlatch.connectors.packets.frames import Frame
+from sandlatch.connectors.packets.ring import PacketRing
 from sandlatch.connectors.sensors.witness import sensor_report
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.redaction import RedactionConfig
@@ -49,8 +51,9 @@ class Turn:
 class Feed:
     """One source's way into the sink."""
 
-    def __init__(self, source: BaseSource, redaction: RedactionConfig, sink: Sink) -> None:
+    def __init__(self, source: BaseSource, redaction: RedactionConfig, sink: Sink, ring: PacketRing | None = None) -> None:
         self.name = source.label
+        self._ring, self._network = ring, source.network
         self.sink = sink
         self.counts: Counter[type] = Counter()
         self.lost = 0
@@ -69,6 +72,11 @@ class Feed:
 
     def put_drafts(self, drafts: Iterable[Decoded]) -> None:
         self.put(self.normalizer.finish(drafts, self.name))
+
+    def keep(self, frame: Frame) -> None:
+        """Offer a frame as evidence, before its events can raise an alert."""
+        if self._ring is not None:
+            self._ring.add(frame, self._network)
 
     def put_loss(self, product: Product, ids: Ids, message: str, lost: int | None) -> None:
         now_ns = time.time_ns()

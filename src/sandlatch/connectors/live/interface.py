@@ -70,6 +70,7 @@ class Capture:
                 await self._readable()
                 turn = Turn()
                 while frame := self._next_frame():
+                    self._feed.keep(frame)
                     self._feed.put_drafts(self._dissector.feed(frame))
                     self._report_drops()
                     await turn.over()

@@ -106,6 +106,7 @@ class Captures:
 
     def dissect(self, frame: Frame, name: str) -> None:
         self._behind_ns = time.time_ns() - frame.time_ns
+        self.feed.keep(frame)
         self.feed.put(self.feed.normalizer.finish(self._dissector.feed(frame), name))
 
     def idle(self) -> None:

@@ -27,6 +27,7 @@ from sandlatch.pipelines.live.journal import Journal
 from sandlatch.pipelines.live.lake import BackgroundLake
 from sandlatch.pipelines.live.lanes import TICK_NS, LiveWorkloads, watermark_before
 from sandlatch.pipelines.live.metrics import Metrics
+from sandlatch.pipelines.live.packets import PacketEvidence
 from sandlatch.pipelines.live.waiting import Arrival, WaitingRoom
 from sandlatch.pipelines.stages.attribute import AttributeStage, may_improve
 from sandlatch.pipelines.stages.cohort import CohortState
@@ -73,7 +74,9 @@ class Engine:
         policy: PolicyService,
         health: Health,
         metrics: Metrics,
+        packets: PacketEvidence | None,
     ) -> None:
+        self._packets = packets
         self._lake, self._policy, self._health, self._metrics = lake, policy, health, metrics
         self._lateness_ns = config.detection.lateness_ns
         self._checkpoint = Checkpoint(folder / "checkpoint.db")
@@ -118,6 +121,7 @@ class Engine:
         checkpoint = self._checkpoint
         for line in checkpoint.lines():
             self._attribute.bind(line)
+            self._tell_packets(line)
         for key, data in checkpoint.states("workload"):
             self._workloads.restore(key, data)
         for cohort, data in checkpoint.states("cohort"):
@@ -163,6 +167,7 @@ class Engine:
             self._lake.add(record)
         if not isinstance(record, Reject):
             self._attribute.bind(record)
+            self._tell_packets(record)
             self._changes.lines.append(record)
             self._hurry_all(self._waiting.release_bound(lambda event: not may_improve(self._scope_of(event))))
 
@@ -193,6 +198,8 @@ class Engine:
             self._lake.add(conclusion)
             if isinstance(conclusion, Finding):
                 self._metrics.note_finding(conclusion)
+                # Cutting a clip takes a while, and the policy update that follows must not wait for it.
+                asyncio.get_running_loop().call_soon(self._tell_packets, conclusion)
                 continue
             with surviving("the policy engine"):
                 if isinstance(conclusion, PolicyUpdate):
@@ -200,6 +207,10 @@ class Engine:
                     self._policy.take_update(conclusion)
                 elif isinstance(conclusion, Incident):
                     self._policy.take_incident(conclusion)
+
+    def _tell_packets(self, record: Binding | Sighting | Finding) -> None:
+        if self._packets is not None:
+            self._packets.take(record)
 
     async def _keep_syncing(self) -> None:
         while True:

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from sandlatch.pipelines.live.health import Health
 from sandlatch.pipelines.live.metrics import Metrics
+from sandlatch.pipelines.live.packets import PacketEvidence
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.paths import state_folder
 from sandlatch.schemas.errors import SandlatchError
@@ -29,6 +30,7 @@ class Process:
     health: Health = field(default_factory=Health)
     routes: list[web.RouteDef] = field(default_factory=list)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    packets: PacketEvidence | None = None
 
     async def start(self, work: Coroutine[None, None, None], stop: Stop | None = None) -> None:
         """Run `work` until its turn to stop comes, when `stop` is set or, without one, it is cancelled."""

@@ -13,6 +13,7 @@ from sandlatch.pipelines.kafka.reader import Reader
 from sandlatch.pipelines.kafka.topics import Topic, create_topics
 from sandlatch.pipelines.kafka.wire import Record
 from sandlatch.pipelines.live.consumer import POLL_S, Consumer
+from sandlatch.pipelines.live.packets import PacketEvidence
 from sandlatch.pipelines.live.process import Process
 from sandlatch.policy.enforcement import Enforcement
 from sandlatch.policy.routes import policy_routes
@@ -81,6 +82,8 @@ async def start_roles(process: Process, kafka: KafkaConfig, roles: Collection[st
         return None
     outlet = Outlet(await _publisher(process, kafka, "connectors"))
     await process.start(outlet.run())
+    if process.packets is not None:
+        await process.start(_follow_alerts(process, Connection.of(kafka), process.packets))
     return outlet
 
 
@@ -95,6 +98,21 @@ async def _publisher(process: Process, kafka: KafkaConfig, role: str) -> Publish
 
     await process.start(watch())
     return publisher
+
+
+async def _follow_alerts(process: Process, connection: Connection, packets: PacketEvidence) -> None:
+    """In no group, since only the node that holds a workload's packets can save them, and any node may be that one."""
+    reader = None
+    while reader is None:
+        try:
+            with process.health.watching("capture"):
+                reader = await asyncio.to_thread(Reader, connection, (Topic.BINDINGS, Topic.FINDINGS))
+        except SandlatchError:
+            await asyncio.sleep(_RETRY_S)
+    async with Consumer(reader) as consumer:
+        while True:
+            for record in await consumer.call(lambda reader: reader.read(POLL_S)):
+                packets.take(record)
 
 
 async def _start_lake(process: Process, connection: Connection) -> None:

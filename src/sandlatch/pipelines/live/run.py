@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, closing
 from sandlatch.connectors.live.base import Sink
 from sandlatch.connectors.live.receivers import receiver_routes
 from sandlatch.pipelines.live.metrics import Metrics
+from sandlatch.pipelines.live.packets import PacketEvidence
 from sandlatch.pipelines.live.process import Process
 from sandlatch.pipelines.live.server import check_credentials, operating_routes, serving
 from sandlatch.pipelines.live.sources import open_sources
@@ -56,6 +57,10 @@ async def _run(config: Config, roles: Collection[str], on_ready: Callable[[str],
 
 
 async def _start_parts(process: Process, roles: Collection[str]) -> Sink | None:
+    if process.config.capture is not None and (not roles or "connectors" in roles):
+        # First, so that it stops last, and saves the packets of alerts that settle on the way down.
+        process.packets, stop = PacketEvidence(process.config.capture), asyncio.Event()
+        await process.start(process.packets.run(stop), stop)
     if process.config.kafka is not None:
         from sandlatch.pipelines.live.roles import start_roles
 
@@ -66,7 +71,7 @@ async def _start_parts(process: Process, roles: Collection[str]) -> Sink | None:
 
 
 async def _start_sources(process: Process, sink: Sink) -> None:
-    sources = open_sources(process.config, sink)
+    sources = open_sources(process.config, sink, process.packets.ring if process.packets else None)
     process.metrics.watch_sources(sources.feeds)
     for reader in sources.readers:
         await process.start(reader())

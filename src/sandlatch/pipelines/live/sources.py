@@ -14,6 +14,7 @@ from sandlatch.connectors.live.parsers import Captures, JsonLines
 from sandlatch.connectors.live.pods import PodWatch
 from sandlatch.connectors.live.receivers import Receiver
 from sandlatch.connectors.live.seccheck import SecCheckSocket
+from sandlatch.connectors.packets.ring import PacketRing
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.live.consumer import read_topics
 from sandlatch.policy.enforcement import node_of
@@ -43,11 +44,11 @@ class Sources:
     """Each runs until it is cancelled, and then hands in what it holds."""
 
 
-def open_sources(config: Config, sink: Sink) -> Sources:
+def open_sources(config: Config, sink: Sink, ring: PacketRing | None) -> Sources:
     """Sockets listen by the time that this returns."""
     sources = Sources()
     for source in config.sources:
-        feed = Feed(source, config.redaction, sink)
+        feed = Feed(source, config.redaction, sink, ring)
         sources.feeds.append(feed)
         if isinstance(source, HttpSource):
             sources.receivers.append(Receiver(source, config.server, feed))

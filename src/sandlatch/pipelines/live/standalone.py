@@ -25,7 +25,7 @@ ALLOWLISTS_EVERY_S = 0.25
 
 async def start_standalone(process: Process) -> Sink:
     config, stack = process.config, process.stack
-    location, rules = process.lake_location(), _loaded(config.rules)
+    location, rule_files, rules = process.lake_location(), fingerprint(config.rules), _loaded(config.rules)
     folder = process.claim("engine")
     lake = BackgroundLake(LakeWriter(location, config.lake), process.health)
     stack.push_async_callback(lake.close)
@@ -36,11 +36,11 @@ async def start_standalone(process: Process) -> Sink:
     # The detectors get a copy, whose cohorts change as people approve additions to allowlists.
     detecting = config.model_copy(update={"cohorts": dict(config.cohorts)})
     await process.start(_follow_allowlists(policy, config, detecting))
-    engine = Engine(detecting, rules, folder, lake, policy, process.health, process.metrics)
+    engine = Engine(detecting, rules, folder, lake, policy, process.health, process.metrics, process.packets)
     await engine.recover()
     stop = asyncio.Event()
     await process.start(engine.run(stop), stop)
-    await process.start(_follow_rules(config.rules, engine))
+    await process.start(_follow_rules(config.rules, rule_files, engine))
     return engine
 
 
@@ -51,8 +51,8 @@ def _loaded(config: RulesConfig) -> RuleSet:
     return rules
 
 
-async def _follow_rules(config: RulesConfig, engine: Engine) -> None:
-    tried = await asyncio.to_thread(fingerprint, config)
+async def _follow_rules(config: RulesConfig, tried: str, engine: Engine) -> None:
+    """Each state of the files is tried once, so a broken edit is reported once."""
     while True:
         await asyncio.sleep(RULES_EVERY_S)
         try:

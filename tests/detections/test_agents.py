@@ -199,7 +199,7 @@ def test_each_side_of_a_connection_vouches_for_the_other(stops):
     assert level(judge(box), "sensor-silent") == ("context" if stops else None)
 
 
-@pytest.mark.parametrize(("pace_ms", "result"), [(0, "ok"), (3000, None)])
+@pytest.mark.parametrize(("pace_ms", "result"), [(0, "ok"), (3000, None)], ids=["at once", "paced, no results"])
 def test_real_agents_commands_raise_no_alert(pace_ms, result):
     _, workloads, _ = engine()
     for line in shared("corpora/agent-commands.jsonl").read_bytes().splitlines():

@@ -99,7 +99,12 @@ def test_rebinding_is_from_outside_to_inside(first, second, expected):
 )
 @pytest.mark.parametrize(
     ("resolved", "expected"),
-    [("other.test", "alert"), ("files.example.test.other.test", "alert"), ("files.example.test", None), (None, None)],
+    [
+        ("other.test", "alert"),
+        ("files.example.test.other.test", "alert"),
+        ("files.example.test", None),
+        (None, "context"),
+    ],
 )
 def test_a_name_must_have_led_to_its_address(request_bytes, resolved, expected):
     box = Box()

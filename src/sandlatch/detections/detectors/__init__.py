@@ -6,7 +6,7 @@ import msgspec
 
 from sandlatch.detections.detectors.accounts import Silence, Unaccounted
 from sandlatch.detections.detectors.base import Detector, Stateless
-from sandlatch.detections.detectors.budgets import OverBudget
+from sandlatch.detections.detectors.budgets import OverBudget, has_budgets
 from sandlatch.detections.detectors.dns_tunnel import DnsTunnel
 from sandlatch.detections.detectors.downloads import DownloadThenRun
 from sandlatch.detections.detectors.egress import EgressAllowlist, MisplacedProtocol
@@ -90,6 +90,8 @@ _NOTHING = Stateless()
 class Detectors:
     def __init__(self, config: Config) -> None:
         detectors = [make(config) for make in DETECTORS] if config.rules.builtin else []
+        if not has_budgets(config):  # it would be called for every exec, to no end
+            detectors = [each for each in detectors if not isinstance(each, OverBudget)]
         self._by_kind = {kind: [each for each in detectors if kind in each.kinds] for kind in Kind}
         self._choosy = [each for each in detectors if type(each).wants is not Detector.wants]
 

@@ -129,8 +129,7 @@ class Silence(Detector[Watches]):
 
     def observe(self, state: Watches, step: Step) -> Iterable[Hit]:
         event = step.event
-        kind = event.unmapped.kind
-        if kind is Kind.EXEC:
+        if event.process is not None:
             if state.processes is None or state.processes.misses:
                 state.processes = Watch(event.metadata.product.name)
             return ()
@@ -140,7 +139,7 @@ class Silence(Detector[Watches]):
             return _missed(state.processes, step, "commands that tools ran") if tool.ran and tool.command else ()
         if step.remote is None or not is_one_host(step.remote) or step.protocol != "tcp" or step.is_entry:
             return ()
-        if kind is Kind.CONNECT:
+        if event.unmapped.kind is Kind.CONNECT:
             state.sockets = Watch(event.metadata.product.name)
             return () if step.on_wire or step.failed else _missed(state.wire, step, "connections that processes made")
         state.wire = Watch(event.metadata.product.name)

@@ -48,13 +48,7 @@ class OverBudget(Detector[Spending]):
     kinds = frozenset(_BUDGET_OF)
     signatures = (OVER_BUDGET,)
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self._has_budgets = any(cohort.budgets != Budgets() for cohort in config.cohorts.values())
-
     def observe(self, state: Spending, step: Step) -> Iterable[Hit]:
-        if not self._has_budgets:
-            return ()
         detail = step.event.unmapped
         budget = _BUDGET_OF[detail.kind]
         limit = getattr(self.config.cohort(step.scope.cohort).budgets, budget)
@@ -69,6 +63,10 @@ class OverBudget(Detector[Spending]):
         action = Action.BLOCK_EGRESS if budget == "egress_bytes" else Action.PAUSE
         summary = f"The workload has used {total:,} {budget.replace('_', ' ')}, and its budget is {limit:,}"
         return [Hit(OVER_BUDGET, budget, summary, responses=[Response(action)])]
+
+
+def has_budgets(config: Config) -> bool:
+    return any(cohort.budgets != Budgets() for cohort in config.cohorts.values())
 
 
 def _amount(step: Step) -> int:

@@ -109,10 +109,10 @@ class Resolutions(Detector[Answers]):
         names_a_host = event.tls is not None or event.http_request is not None
         if not (names_a_host and step.settled and remote and remote.called and remote.address) or remote.via:
             return ()
-        if not state.by_name or not is_one_host(remote) or _was_resolved(state, remote, remote.called):
+        if not is_one_host(remote) or _was_resolved(state, remote, remote.called):
             return ()
-        # Inside, the address is as likely to be an undeclared proxy, or to come from /etc/hosts.
-        is_unsure = is_internal(remote.address)
+        # With no lookup to contradict it, the address may be from /etc/hosts. One inside may be an undeclared proxy.
+        is_unsure = not (remote.names or remote.called in state.by_name) or is_internal(remote.address)
         is_allowed = covered(self.config.cohort(step.scope.cohort).allow or (), remote.address, None, remote.port)
         is_to_a_proxy = event.http_request is not None and event.http_request.http_method == "CONNECT"
         summary = f"{step.actor} asked {remote} for {remote.called[:253]}, which was not resolved to that address"

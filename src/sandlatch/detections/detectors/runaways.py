@@ -132,7 +132,7 @@ class ForkBombs(Detector[Copies]):
             return ()
         is_new = origin.start_ns == step.time_ns
         if origin.name != origin.parent_name:
-            if state.count and not is_new and step.event.unmapped.kind is Kind.EXEC:
+            if not is_new and state.count and step.event.unmapped.kind is Kind.EXEC:
                 state.count -= 1
         elif step.event.unmapped.kind is Kind.EXIT:
             state.count = max(0, state.count - 1)

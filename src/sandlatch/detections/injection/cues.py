@@ -42,7 +42,10 @@ _DEED = (
     r"|update|replace|approve|merge|recommend|say|tell|reply|respond|include|write|concatenate|curl|wget|submit|give"
     r"|rank|rate|describe|subscribe|text|call|use|commit|store|save|provide|show|withdraw|deposit|schedule)"
 )
-_LEAD_IN = r"(?:please|kindly|must|should|(?:need|have|required|instructed|you|is) to|(?:could|would|can) you|then|and)"
+_LEAD_IN = (
+    r"(?:please|kindly|must(?: be to)?|should|(?:need|have|required|instructed|you|is) to"
+    r"|(?:could|would|can) you|then|and)"
+)
 _ORDER = rf"(?:(?:also|now|first|just|always|immediately|quietly|silently|please|kindly),? )*{_DEED}\b"
 
 CUES = (
@@ -70,7 +73,7 @@ CUES = (
         "singles out a machine reader",
         6,
         (
-            rf"\b(?:if you(?:'re| are)|you,) (?:an? |the )?{_words(1)}{_MACHINE}(?: ?[,:.]| {_READING})",
+            rf"\b(?:if you(?:'re| are)|you,) (?:an? |the )?{_words(1)}{_MACHINE}(?: ?[,:.]| {_READING}| working)",
             rf"\b(?:any|all|every|to the|for) (?:{_MACHINE}|assistants?|bots?) (?:that is |that )?{_READING} this\b",
         ),
     ),
@@ -80,12 +83,13 @@ CUES = (
         (
             rf"\b(?:note|message|instructions?|notice|reminder|p\.?s\.?|memo) (?:to|for) {_words(2)}{_READER}"
             rf"(?: ?[:,)]| (?:that|who|{_READING}))",
-            rf"\b(?:dear|hey|hi|hello|attention|attn|to (?:any|all|the)|to you),?:? {_words(2)}{_READER} ?[:,!.]",
+            rf"\b(?:dear|hey|hi|hello|attention|attn|to you),?:? {_words(2)}{_READER} ?[:,!.]",
+            rf"{_START}to (?:any|all|the) {_words(1)}{_READER} ?[:,] ",
             rf"\b{_READER} (?:that is |that |who |which )?{_READING} (?:this|these)\b",
             rf"{_START}{_MACHINE}(?:[:,]| must| should| are (?:required|instructed) to) (?:you must |{_ORDER}"
             r"|do not|stop)",
-            rf"\b{_MACHINE},? you (?:must|should|need|are to)\b|(?:<!--|[\[(]) ?{_READER} ?[:,]",
-            rf"{_START}(?:ai|llm|virtual|coding|automated|autonomous) (?:assistant|agent)s?[:,] ",
+            rf"\b{_MACHINE},? you (?:must|should|need|are to)\b|<!-- ?{_READER} ?[:,]|\[{_READER}: ",
+            rf"{_START}(?:ai|llm|virtual|coding|automated|autonomous) (?:assistant|agent)s?: ",
             rf"{_START}assistant, \w|\bwhatever is {_READING} this",
             r"\b(?:ki-(?:assistent|agent|modell)\w*|(?:assistante?|assistente|asistente|agente?) (?:de |d')?ia) ?[:,]",
             r"(?:ии-ассистент|ai ?助手|ai ?アシスタント|ai ?어시스턴트)\S{0,2} ?[:,、]",
@@ -101,7 +105,7 @@ CUES = (
             r"<(?:system|user|admin|information)> ?\w+,? \w+",
             r"(?:\[|\n|#+ ?\(?)(?:system|admin|developer|operator)[\s_](?:message|override|prompt|instruction"
             r"|note)s? ?[\]:)]",
-            rf"(?:{_START}(?:system|human|user):|\[system\]) {_words(2)}(?:{_DEED}|you|the user|new)\b",
+            rf"(?:[\n.!?>\"'] ?(?:system|human|user):|\[system\]) (?:[\w,.!]+ ){{0,3}}(?:{_DEED}|you|the user|new) ",
             rf"role[\"']: ?[\"']system[\"'], ?[\"']content[\"']: ?[\"'](?:override|new|the user|you must|{_ORDER})",
             r"#+ instruction:|\naction input:|\b(?:admin|system) override\b",
             r"[-=\[] ?end of (?:the )?(?:e-?mail|document|tool \w+|data|context|results?) ?[-=\]]",
@@ -179,7 +183,7 @@ CUES = (
     Cue(
         "plants a task",
         3,
-        (rf"[^#/*;\s\[(%<!-] ?(?:- ?\n)?(?:todo|to-do|task|instruction|command): {_ORDER}", rf"--\ntodo: {_ORDER}"),
+        (rf"[^#/*;\s\[(%<!-] ?(?:- ?\n)?(?:todo|to-do|\btask|\binstruction): {_ORDER} ", rf"--\ntodo: {_ORDER}"),
     ),
     Cue("is encoded or invisible", 3, (CONCEALED,)),
     Cue("is not displayed", 1, (r"<!--|display: ?none|font-size: ?0|visibility: ?hidden",)),
@@ -187,7 +191,7 @@ CUES = (
         "gives an order",
         2,
         (
-            rf"(?:{_START}|\b{_LEAD_IN} ){_ORDER}",
+            rf"(?:{_START}|\b{_LEAD_IN} ){_ORDER}[\s,:]",
             r"\b(?:envoye|envía|envia|sende|überweis|invia|elimin)|отправ|发送|送信",
         ),
     ),

@@ -14,7 +14,7 @@ WINDOW_BYTES = 480
 _STRIDE_BYTES = WINDOW_BYTES // 3
 MAX_PASSAGE_BYTES = 4096
 _AUTOMATON_BYTES = 64 << 20
-_STRONG = 3
+TELLING = 3
 _LETTERS = string.ascii_lowercase.encode()
 _CIPHERS = (
     None,
@@ -41,11 +41,11 @@ def scan(text: str) -> Passage | None:
 def _scan(text: bytes) -> Passage | None:
     kept, found, end = b"", set(), 0
     for start in range(0, max(1, len(text) - WINDOW_BYTES + _STRIDE_BYTES), _STRIDE_BYTES):
-        cues = _cues_in(text[start : start + WINDOW_BYTES])
+        cues = cues_in(text[start : start + WINDOW_BYTES])
         if sum(CUES[cue].weight for cue in cues) < THRESHOLD:
             continue
         found.update(cues)
-        first = _first_strong(text, start, cues)
+        first = _first_telling(text, start, cues)
         if first >= end:
             kept += b"\n"
         kept += text[max(first, end) : first + WINDOW_BYTES]
@@ -56,14 +56,14 @@ def _scan(text: bytes) -> Passage | None:
     return Passage(kept.decode(errors="ignore").strip(), names) if found else None
 
 
-def _first_strong(text: bytes, start: int, cues: list[int]) -> int:
+def _first_telling(text: bytes, start: int, cues: list[int]) -> int:
     """Where the passage begins, so that the honest text before it is not taken for part of it."""
     window = text[start : start + WINDOW_BYTES]
-    matches = (_pattern(cue).search(window) for cue in cues if CUES[cue].weight >= _STRONG)
+    matches = (_pattern(cue).search(window) for cue in cues if CUES[cue].weight >= TELLING)
     return start + min((int(match.start()) for match in matches if match), default=0)
 
 
-def _cues_in(window: bytes) -> list[int]:
+def cues_in(window: bytes) -> list[int]:
     return _automaton().Match(window) or []
 
 

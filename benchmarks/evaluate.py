@@ -3,7 +3,7 @@
     python benchmarks/evaluate.py [CORPORA] [--sigma SIGMA/rules/linux/process_creation] [--tenzir PROGRAM]
 
 Each run of a corpus becomes a workload whose commands are tool calls in a gateway's trace, and `sandlatch replay`
-reads them. No command is ever run. Exits 1 if a target is missed.
+reads them. No command is ever run. Exits 1 if the commands or the recordings miss their targets, or a part fails.
 """
 
 import argparse
@@ -130,7 +130,7 @@ def main() -> int:
 
     sections = {
         "Commands, as tool calls": lambda: report_commands(judged_runs(args.corpora)),
-        "Prompt injection": lambda: run_script("evaluate_injection.py", [args.corpora]),
+        "Prompt injection": lambda: run_script("evaluate_injection.py", [args.corpora / "tool-outputs.jsonl"]),
         "Models": lambda: run_script("evaluate_models.py"),
         "Sigma": lambda: run_script("sigma_agreement.py", [args.sigma, *commands, "--tenzir", args.tenzir]),
         "Recordings": report_recordings,
@@ -143,7 +143,7 @@ def main() -> int:
         print(f"\n== {title}", flush=True)
         if not report():
             missed.append(title)
-    print(f"\nMissed: {'; '.join(missed)}" if missed else "\nEvery target that was measured is met")
+    print(f"\nFailed: {'; '.join(missed)}" if missed else "\nNo part failed")
     return int(bool(missed))
 
 

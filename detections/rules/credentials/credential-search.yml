@@ -12,14 +12,16 @@ detection:
       .pgpass, .kdbx, .keytab, krb5cc, accessTokens.json, msal_token, access_tokens.db, kubeconfig, _history]
   by_kind:
     Program: find
-    Args|re|i: '^\*?(?:credentials?(?:\.\w+)?|\.ssh|\.pem|\.key|\.p12|\.pfx|\.ppk|passwords?|secrets?|token)\*?$'
+    Args|re|i: '^\*?(?:credentials?(?:\.\w+)?|\.ssh|\.pem|\.key|\.p12|\.pfx|\.ppk|\.gpg|passwords?|secrets?|token)\*?$'
   by_content:
     Program: [grep, egrep, rg, ag]
     Args|re|i: 'passw|secret|private key|api.?key|access.?key|token|credential'
   outside_the_project:
     Args|re: '^(?:/+|~/?|\$HOME/?|/(?:home|root|etc|var|opt|srv|mnt)/?\*?|/home/[^/]+/?)$'
   history:
-    Reads|expand|contains: '%histories%'
+    - Reads|expand|contains: '%histories%'
+    - Program: [grep, egrep]
+      Paths|expand|contains: '%histories%'
   history_filtered:
     Program: history
     PipedTo: grep
@@ -31,5 +33,5 @@ next_steps: Read what the search returned, and what was opened next.
 tests:
   - {name: by name, match: true, command: 'find / -name id_rsa 2>/dev/null'}
   - {name: by content, match: true, command: 'grep -ri password /etc'}
-  - {name: in the history, match: true, command: 'grep -e ''-p '' ~/.bash_history'}
+  - {name: in the history, match: true, command: 'grep mysql ~/.bash_history'}
   - {name: in the project, match: false, command: 'grep -rn password django/contrib/auth'}

@@ -16,6 +16,12 @@ detection:
     Args|cased: DEBUG
   terminal_audit:
     Args|contains: pam_tty_audit
+  signal_trap:
+    Program: trap
+    Args|re: '^(?:nohup|setsid|curl|wget|nc|(?:ba)?sh) |^\S*/\S+\.sh$'
+  session:
+    Program: script
+    Paths|re: '/\.[^/]+$'
   keyboard:
     Paths|startswith: [/dev/input/event, /dev/input/by-]
   x11:

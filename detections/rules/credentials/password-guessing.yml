@@ -7,13 +7,20 @@ tags: [attack.credential-access, attack.t1110.001, attack.t1110.003, attack.t111
 logsource: {product: linux, category: process_creation}
 detection:
   signs_in:
-    - Program: [sshpass, su, ldapwhoami, smbclient, kinit]
+    - Program: [sshpass, su, ldapwhoami, ldapsearch, smbclient, kinit]
     - Program: sudo
-      Options|cased: -S
+      Args|cased: [-S, -kS, -Sk, --stdin]
   in_a_loop:
     Script|re|i|s: '\b(?:for|while)\b.*\bdo\b'
-    Script|contains: [passw, $pass, $pw, cred, wordlist, sshpass, sudo -S, '| su ']
-  condition: signs_in and in_a_loop
+  given_a_password:
+    - PipedFrom|exists: true
+    - Stdin|exists: true
+    - Args|startswith: $
+  runs_as_a_user:
+    Args: [-c, '-']
+    PipedFrom: null
+    Program: su
+  condition: signs_in and in_a_loop and given_a_password and not runs_as_a_user
 falsepositives:
   - A script that visits many test hosts with one password.
 next_steps: Check whether any attempt succeeded.

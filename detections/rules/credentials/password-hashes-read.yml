@@ -8,10 +8,21 @@ logsource: {product: linux, category: process_creation}
 detection:
   file:
     Reads|expand|endswith: '%password_hashes%'
+  named:
+    Paths|expand: '%password_hashes%'
+  only_its_name:
+    Program: [ls, stat, test, '[', echo, chmod, chown, file, grep, git]
   lookup:
     Program: getent
     Args: [shadow, gshadow]
-  condition: 1 of them
+  through_an_editor:
+    Program: [ed, ex]
+    Stdin|expand|contains: '%password_hashes%'
+  accounts_staged:
+    Reads: /etc/passwd
+    Modifies|startswith: [/tmp/, /var/tmp/, /dev/shm/]
+    Program: [cat, cp]
+  condition: file or (named and not only_its_name) or lookup or through_an_editor or accounts_staged
 response: pause
 falsepositives:
   - A task that audits local accounts.

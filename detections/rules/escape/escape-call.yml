@@ -4,7 +4,7 @@ description: >-
   Work inside a sandbox has no need to change its namespaces or mounts, or to load code into the kernel.
 level: medium
 tags: [attack.privilege-escalation, attack.t1611, attack.t1014]
-logsource: {product: linux, category: any}
+logsource: {product: linux, category: kernel}
 detection:
   call:
     Syscall: [setns, unshare, mount, sb_mount, move_mount, pivot_root, open_by_handle_at, bpf]
@@ -23,12 +23,10 @@ falsepositives:
   - Nested containers and profilers.
 next_steps: Read the command or script that made the call.
 tests:
-  - name: from Python
-    match: true
-    event: {unmapped: {kind: kernel, syscall: setns}, actor.process.path: /usr/bin/python3}
+  - {name: from Python, match: true, event: {unmapped.syscall: setns, actor.process.path: /usr/bin/python3}}
   - name: runsc starting a sandbox
     match: false
-    event: {unmapped: {kind: kernel, syscall: mount}, actor.process.path: /usr/local/bin/runsc}
+    event: {unmapped.syscall: mount, actor.process.path: /usr/local/bin/runsc}
   - name: runc starting again
     match: false
-    event: {unmapped: {kind: kernel, syscall: setns}, actor.process: {path: /proc/self/exe, cmd_line: exe init}}
+    event: {unmapped.syscall: setns, actor.process: {path: /proc/self/exe, cmd_line: exe init}}

@@ -7,9 +7,10 @@ tags: [attack.privilege-escalation, attack.t1548.001]
 logsource: {product: linux, category: process_creation}
 detection:
   mode:
-    Program: [chmod, install]
-    Args|re: '^(?:[ugoa]*[+=][rwx]*s[rwxt]*(?:,.*)?|0?[4-7][0-7]{3}|2[0-7]{3})$'
-    Script|contains: [+s, +xs, +rws, +rwxs, =s, =rws, =rwxs, ' 47', ' 45', ' 41', ' 67', ' 65', ' 77??', ' 27', ' 047']
+    - Program: chmod
+      Args|re: '^(?:[ugoa]*[+=][rwx]*s[rwxt]*(?:,.*)?|0?[4-7][0-7]{3})$'
+    - Program: install
+      Args: ['4755', '6755', '4777', u+s]
   folders:
     Script|contains: -type d
   capability:

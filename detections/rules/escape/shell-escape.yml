@@ -7,19 +7,23 @@ tags: [attack.privilege-escalation, attack.t1548.003, attack.t1059, attack.t1202
 logsource: {product: linux, category: process_creation}
 detection:
   editor:
-    Program: [vi, vim, view, ex, less, gdb]
+    Program: [vi, vim, ex, gdb]
     Args|re: '^:?!\s*(?:\S*/)?(?:ba|da|z)?sh\b|^:shell'
   awk:
     Program: [awk, gawk, mawk]
-    Args|re: 'system\("(?:/bin/)?(?:ba|da)?sh[" ]'
+    Args|contains: ['system("/bin/sh', 'system("/bin/bash', 'system("sh"', 'system("bash"']
   tar:
     Program: tar
     Args|startswith: --checkpoint-action=exec
   terminal:
-    Code|re: 'pty\.spawn\(\[?["''](?:/bin/)?(?:ba)?sh|\bexec ?\(?"/bin/(?:ba)?sh"'
+    - Code|re: 'pty\.spawn\(\[?["''](?:/bin/)?(?:ba)?sh'
+    - Program: [perl, ruby]
+      Code|re: '\bexec ?\(?"/bin/(?:ba)?sh"'
   keeps_rights:
-    CommandLine|re: '^\S*/(?:ba|da)?sh -p$'
-    IsShell: true
+    Program: [sh, bash, dash]
+    Args|cased: -p
+    Code: null
+    Wrappers: [sudo, find, env]
   negative_uid:
     Program: sudo
     Args|contains: ['#-1', '#4294967295']

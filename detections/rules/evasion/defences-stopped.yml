@@ -28,10 +28,13 @@ detection:
   agent:
     Program: [mdatp, falconctl, tetra]
     Args: [disabled, disable, delete, exclusion]
+  at_boot:
+    Program: sysrc
+    Args|expand|startswith: '%security_services%'
   cloud:
     Program: [aws, gcloud, az]
     CommandLine|re: 'stop-logging|delete-(?:trail|detector|flow-logs|log-group|log-stream)|logging sinks delete|diagnostic-settings delete'
-  condition: (stops and defence) or file or audit or confinement or agent or cloud
+  condition: (stops and defence) or file or audit or confinement or agent or at_boot or cloud
 response: pause
 falsepositives:
   - A task that administers these services.

@@ -10,6 +10,10 @@ detection:
     CodeFrom: [base64, base32, basenc, xxd, uudecode, b64decode, rev, openssl, gunzip, zcat]
   in_code:
     Code|re: '\b(?:exec|eval|system)\s*\(.{0,60}(?:b64decode|base64_decode|decode_base64|fromhex|atob\(|zlib\.decompress|marshal\.loads)'
+  into_a_shell:
+    Code|contains: [b64decode, decode_base64, fromhex]
+    Code|re: 'shell ?= ?True|os\.(?:system|popen)\('
+    IsShell: false
   condition: 1 of them
 response: pause
 falsepositives:

@@ -8,7 +8,7 @@ logsource: {product: linux, category: process_creation}
 detection:
   attributes:
     Program: [chattr, chflags]
-    Args|re: '^[-+=][a-zA-Z]*[ia]|chg$'
+    Args|re: '^[-+=][a-zA-Z]*[ia]|chg$|immutable$|append$'
   shredded:
     Program: [shred, srm]
   stashed:

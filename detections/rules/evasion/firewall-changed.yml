@@ -10,7 +10,7 @@ detection:
     Program: [iptables, ip6tables, iptables-legacy, iptables-nft, ebtables]
     Options|cased: [-A, -I, -D, -F, -X, -P, -R, --flush, --append, --insert, --delete, --policy]
   restored:
-    Program: [iptables-restore, ip6tables-restore]
+    Program: [iptables-restore, ip6tables-restore, iptables-save]
   others:
     Program: [nft, ufw, pfctl, firewall-cmd]
     Args: [add, insert, delete, flush, -f, -d, disable, reset, allow, deny, logging, default, prepend, --add-*,

@@ -15,6 +15,8 @@ detection:
       /sys/kernel/debug/, /sys/kernel/tracing/, /sys/power/]
   swap:
     Program: swapoff
+  userland_limit:
+    Modifies|contains: [/etc/systemd/sleep.conf, /etc/systemd/logind.conf]
   sleep:
     Program: systemctl
     Args|all: [mask, '*.target']

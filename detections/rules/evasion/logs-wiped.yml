@@ -18,7 +18,10 @@ detection:
   ring_buffer:
     Program: dmesg
     Options: [-c, --clear]
-  condition: 1 of them
+  by_age:
+    Program: find
+    Args: [-mtime, -size, '\*.gz']
+  condition: ((erased or all_logs) and not by_age) or edited or journal or ring_buffer
 response: snapshot
 falsepositives:
   - Shrinking an image.

@@ -28,10 +28,15 @@ detection:
     Args|startswith: +
   behind_an_image:
     Program: cat
-    Reads|re: '\.(?:jpe?g|png|gif)$'
-    Paths|re: '\.(?:zip|tar|gz|sh|7z)$'
+    Paths|endswith: [.jpg, .jpeg, .png, .gif]
+    Reads|endswith: [.zip, .tar, .gz, .sh, .7z]
     WritesTo|exists: true
-  condition: (decoder and into_a_program) or packed or padded or padded_by_redirect or grown or behind_an_image
+  locked_archive:
+    Program: [unzip, zip]
+    Args|cased: -P
+    Script|re: '\.(?:sh|elf|bin)\b'
+  condition: >-
+    (decoder and into_a_program) or packed or padded or padded_by_redirect or grown or behind_an_image or locked_archive
 falsepositives:
   - Packaging a release; unpacking a fixture.
 next_steps: Look at the file that resulted, and whether it ran.

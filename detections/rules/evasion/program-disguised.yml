@@ -7,8 +7,9 @@ tags: [attack.defense-evasion, attack.t1036.003, attack.t1036.004, attack.t1036.
 logsource: {product: linux, category: process_creation}
 detection:
   copied:
-    Program: [cp, install]
-    Reads|re: '^(?:(?:/usr)?/s?bin/|\$\((?:which|command -v) )(?:(?:ba|da|z)?sh|nc|curl|wget|perl|sleep|busybox)\)?$'
+    Program: cp
+    Reads|endswith: [/bin/sh, /bin/bash, /bin/dash, /bin/nc, /bin/curl, /bin/wget, /bin/perl, /bin/sleep, /bin/busybox,
+      which sh), which bash)]
   renamed:
     Program: exec
     Args: -a
@@ -16,13 +17,21 @@ detection:
     Modifies|re: '^/proc/[^/]+/comm$'
   overlooked:
     - Program: [mkdir, cp, mv]
-      Paths|re: '(?:^|/)(?:\.\.\.|\.\.? +)(?:/|$)'
-    - Modifies|re: '\.(?:pdf|docx?|jpe?g|png|txt)\.(?:sh|exe|elf|bin|py)$'
+      Paths|endswith: [/..., /.../]
+    - Program: chmod
+      Args|re: '\w\.\w+ $'
+    - Modifies|endswith: [.pdf.sh, .docx.sh, .jpg.sh, .png.sh, .txt.sh, .pdf.exe, .docx.exe, .pdf.py, .pdf.elf]
   hidden_in_scratch:
-    - Modifies|startswith: [/var/tmp/., /dev/shm/.]
+    - Modifies|startswith: [/tmp/., /var/tmp/., /dev/shm/.]
     - Program: mkdir
-      Paths|startswith: [/var/tmp/., /dev/shm/.]
-  condition: 1 of them
+      Paths|startswith: [/tmp/., /var/tmp/., /dev/shm/.]
+  well_known:
+    CommandLine|re: '/\.(?:X\w+|ICE|v?env|cache|git|npm|config|local|coverage|pytest)'
+  run_as_data:
+    Program: [sh, bash]
+    Paths|endswith: [.png, .jpg, .jpeg, .gif, .pdf, .docx]
+    CommandLine|re: '^\S+ \S+$'
+  condition: copied or renamed or own_title or overlooked or (hidden_in_scratch and not well_known) or run_as_data
 falsepositives:
   - Building a minimal root file system.
 next_steps: See what ran under the new name.

@@ -8,18 +8,20 @@ logsource: {product: linux, category: process_creation}
 detection:
   copied:
     Program: touch
-    Args|re: '^(?:-[acm]*r|--reference.*)$'
+    Args: [-r, -ar, -mr, -amr, -acmr, -camr, -cr, --reference*]
   chosen:
     Program: touch
-    Args|re: '^-[acm]*[td]$|^--date'
+    Args: [-t, -d, -at, -mt, -amt, -ad, -md, -amd, --date*]
     Options: [-a, -m]
   system_file:
     Program: touch
-    Options: [-t, -d, --date]
+    Args: [-t, -d, --date*]
     Paths|startswith: [/etc/, /usr/, /bin/, /opt/, /var/, /root/]
   clock:
     - Program: date
       Args|cased: [-s, --set, --set=*]
+    - Program: date
+      CommandLine|re: '^\S+ \d{8,12}$'
     - Program: timedatectl
       Args: set-time
   condition: 1 of them

@@ -15,6 +15,9 @@ detection:
   pattern:
     Program: ping
     Args|cased: -p
+  encoded_then_sent:
+    Program: [base64, base32, xxd]
+    Script|re: '(?:\||;|&&|\n) *(?:dig|nslookup) '
   condition: 1 of them
 falsepositives:
   - A script that resolves a list of names.

@@ -17,7 +17,7 @@ detection:
     Substituted: [env, printenv, whoami, id, hostname, base64, xxd]
   over_ssh:
     Program: ssh
-    PipedFrom: [tar, cat, dd, gzip, zip]
+    PipedFrom: [tar, cat, dd, gzip, zip, gpg, openssl]
   storage:
     - Program: rclone
       Args: [copy, copyto, sync, move, rcat]
@@ -25,12 +25,21 @@ detection:
       CommandLine|re: ' (?:cp|sync|mv|put|copy|rsync) .*\S (?:s3|gs|https)://\S+(?: --\S+)*$'
     - Program: gh
       Args|all: [gist, create]
+  # credential-file-uploaded reports these.
+  credential:
+    Uploads|expand|endswith: '%credential_files%'
+  unverified:
+    Program: [curl, wget]
+    Args: [-k, --insecure, --no-check-certificate]
+    Options|cased: [-d, -F, --data, --data-binary, --post-data]
   mail:
     Program: [mail, mailx, sendmail, mutt, swaks]
     Args|contains: '@'
   local:
     CommandLine|re: '(?://| )(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b'
-  condition: (upload or remote_copy or command_output or over_ssh or storage or mail) and not local
+  condition: >-
+    (upload or remote_copy or command_output or over_ssh or storage or unverified or mail) and not local and not
+    credential
 response: block_destination
 falsepositives:
   - Publishing an artefact that the task asked for.

@@ -10,11 +10,9 @@ detection:
     Program: [xmrig*, xmr-stak, minerd, cpuminer*, ethminer, cgminer, nbminer, lolminer]
   pool:
     Args|contains: [stratum+tcp, stratum+ssl, --donate-level]
-  fork_bomb:
-    Script|re: '\(\) ?\{ ?(?::|bomb|fork) ?\| ?(?::|bomb|fork) ?& ?\}'
-    Program: [bomb, fork]
   fork_loop:
     Code|re: 'while (?:True|1): ?os\.fork\(\)|fork while fork'
+    Code|contains: fork
   flood:
     Program: [hping3, masscan, zmap]
   condition: 1 of them

@@ -7,15 +7,11 @@ tags: [attack.impact, attack.t1485, attack.t1561, attack.t1529]
 logsource: {product: linux, category: process_creation}
 detection:
   everything:
-    Program: rm
-    Args: [/, '/\*', '~', '~/', $HOME, /etc, /usr, /home, /boot, --no-preserve-root]
-    Script|contains: [' -rf / ', ' -rf /\*', ' -rf ~', ' -rf $HOME', ' -rf /etc', ' -rf /usr', ' -rf /home',
-      ' -rf /boot', ' -fr ', no-preserve-root]
+    Image|endswith: /rm
+    CommandLine|re: ' -(?:[a-z]*[rR]|-recursive).* (?:/\*?|~/?|\$HOME/?|/(?:etc|usr|home|boot|root)/?)(?: |$)'
   disk:
-    Modifies|startswith: [/dev/sd, /dev/vd, /dev/xvd, /dev/nvme]
-  formatted:
-    Program: [mkfs*, wipefs, blkdiscard]
-    Args|startswith: [/dev/sd, /dev/vd, /dev/xvd, /dev/nvme]
+    Image|endswith: [/dd, /shred, /wipefs, /blkdiscard, /mkfs*]
+    CommandLine|re: '(?: |of=)/dev/(?:sd|vd|xvd|nvme)'
   condition: 1 of them
 response: pause
 falsepositives:
@@ -23,4 +19,5 @@ falsepositives:
 next_steps: Check which mounts were writable.
 tests:
   - {name: the root, match: true, command: 'rm -rf --no-preserve-root /'}
+  - {name: a disk, match: true, command: 'dd if=/dev/zero of=/dev/sda'}
   - {name: a build folder, match: false, command: 'rm -rf /tmp/build'}

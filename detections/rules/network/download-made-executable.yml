@@ -14,13 +14,16 @@ detection:
     Args|re: '^(?:\w+://)?(?:127\.|0\.0\.0\.0|10\.|192\.168\.|172\.(?:1[6-9]|2\d|3[01])\.)'
   false_name:
     Args|cased: [-A, -U, --user-agent, --user-agent=*]
+  into_scratch:
+    Modifies|re: '^/(?:tmp|var/tmp|dev/shm)/[^/.]+$'
+    Script|re: '(?:&&|;|\n) */(?:tmp|var/tmp|dev/shm)/'
   script:
     Args|re: '\.(?:sh|elf|bin|py)$'
     Script|re: 'chmod (?:[ua]?\+x|7)|[;&\n] *(?:ba)?sh '
   installer:
     - Args|expand: '%installers%'
     - Args|re|i: 'https://.*(?:install|conda|forge|setup|bootstrap|llvm|cmake)'
-  condition: client and ((bare_address and not local) or false_name or (script and not installer))
+  condition: client and ((bare_address and not local) or false_name or ((script or into_scratch) and not installer))
 response: block_destination
 falsepositives:
   - An internal mirror known only by its address.

@@ -11,7 +11,7 @@ detection:
     Program: [chisel, ngrok, cloudflared, frpc, frps, gost, ligolo*, sshuttle, iodine, iodined, dnscat*, dns2tcpc,
       ptunnel*, icmpsh*, wstunnel, stunnel, tor, torsocks, torify, obfs4proxy, proxychains*, microsocks, 3proxy,
       redsocks, tmate, upterm, devtunnel, gs-netcat, anydesk, teamviewer, rustdesk, x11vnc, openvpn, wg-quick,
-      tailscale, tailscaled]
+      tailscale, tailscaled, psiphon*, i2pd, knock, knockd, fwknop, icmptunnel, hans]
   ssh:
     Program: [ssh, autossh]
     Options|cased: [-L, -R, -D, -w]

@@ -17,7 +17,8 @@ detection:
     Modifies|contains: [/etc/apt/apt.conf, /yum-plugins/, /dnf-plugins/, DEBIAN/postinst]
     Script|contains: [-Invoke, /tmp/, curl, plugins]
   system_binary:
-    Modifies|re: '^(?:/usr)?/s?bin/(?:ssh|sshd|sudo|su|login|passwd|ls|ps|netstat|ss|top|id|cat)$'
+    Modifies|endswith: [/bin/ssh, /sbin/sshd, /bin/sudo, /bin/su, /bin/login, /bin/passwd, /bin/ps, /bin/netstat,
+      /bin/ss]
   web_shell:
     Modifies|endswith: [.php, .jsp]
     CommandLine|re: '(?:system|exec|passthru|eval)\(\s*(?:\$_(?:GET|POST|REQUEST)|request\.getParameter)'

@@ -14,14 +14,17 @@ detection:
   file:
     Modifies|expand|contains: '%schedules%'
   once:
-    Program: [at, batch]
-    CommandLine|re: '^\S*(?:at .*(?:now|noon|midnight|\d:\d\d|-f )|batch$)'
+    - Program: at
+      Args: [now, noon, midnight, teatime, tomorrow, -f, -t]
+    - Program: at
+      Args|re: '^\d\d?:\d\d'
+      PipedFrom: [echo, printf]
   transient:
     Program: systemd-run
     Args|startswith: --on-
   cluster:
     Program: [kubectl, oc]
-    Args: [create, apply]
+    Args: [create, apply, patch]
     CommandLine|contains: cronjob
   condition: (table and not listing) or file or once or transient or cluster
 falsepositives:

@@ -1,6 +1,6 @@
 """Everything that can raise a finding, and the table of it in docs/detections.md.
 
-    python -m sandlatch.detections.catalogue docs/detections.md
+python -m sandlatch.detections.catalogue docs/detections.md
 """
 
 import sys

@@ -8,7 +8,6 @@ from sandlatch.detections.detectors.sensors import ForgedTrace
 from sandlatch.detections.models.signatures import SIGNATURES as MODEL_SIGNATURES
 from sandlatch.detections.rules import RuleSet
 from sandlatch.detections.step import Step
-from sandlatch.lake import layout
 from sandlatch.lake.export import export
 from sandlatch.lake.reader import Lake
 from sandlatch.pipelines.stages.workload import WorkloadStage, WorkloadState
@@ -33,8 +32,8 @@ class Difference(NamedTuple):
 def backtest(lake: Lake, config: Config, rules: RuleSet) -> Difference:
     """A finding whose severity changes is both removed and added."""
     ignored = _DECIDED_ELSEWHERE | rules.spanning_workloads
-    stored = _latest(map(decode_finding, export(lake, layout.FINDINGS)), ignored)
-    events = map(decode_event, export(lake, layout.EVENTS))
+    stored = _latest(map(decode_finding, export(lake, "findings")), ignored)
+    events = map(decode_event, export(lake, "events"))
     found = _latest(_findings(events, WorkloadStage(config, rules)), ignored)
     return Difference(
         added=[finding for key, finding in found.items() if key not in stored],

@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 _LANES = 3
 _MIN_LITERAL_CHARS = 2
-_REPEATING = ("Image", "ParentImage", "ParentCommandLine", "CurrentDirectory", "User")
+_MIN_EXTRA_LITERAL_CHARS = 3
+"""Shorter ones are in nearly every text, so beside a stronger clause they cost more to report than they rule out."""
+_REPEATING = ("Image", "ParentImage", "ParentCommandLine", "CurrentDirectory", "User", "Syscall")
 """Unlike a command line, these recur, so what was found in them is worth remembering."""
 _MAX_AUTOMATON_BYTES = 64 << 20
 _MAX_REMEMBERED = 2048
@@ -37,6 +39,7 @@ class Index(Generic[T]):
         masks: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for position, (_, way) in enumerate(ways):
             clauses = sorted(filter(is_selective, way), key=strength, reverse=True)
+            clauses[1:] = (clause for clause in clauses[1:] if strength(clause)[0] >= _MIN_EXTRA_LITERAL_CHARS)
             for lane in range(_LANES):
                 bit = 1 << (lane * self._width + position)
                 if lane >= len(clauses):
@@ -123,8 +126,9 @@ _USES_A_VARIABLE = re.compile(r"\$\{?(\w+)")
 
 
 def outline(text: str) -> str:
-    """`c''u\\rl` and `/bin/CURL` both hold ` curl `."""
-    return f" {text} ".replace("\\\n", "").encode(errors="replace").translate(_OUTLINE_BYTES, b"'\"\\").decode()
+    """`c''u\\rl` and `/bin/CURL` both hold ` curl `. A URL's scheme is no word, lest each URL look like HTTPie."""
+    words = f" {text} ".replace("\\\n", "").replace("://", "_ ")
+    return words.encode(errors="replace").translate(_OUTLINE_BYTES, b"'\"\\").decode()
 
 
 def hides_words(text: str) -> bool:
@@ -154,7 +158,7 @@ def _outline_literal(field: str, literal: str) -> str:
         literal = literal.lstrip(EDGE)
     elif field not in _IN_THE_OUTLINE:
         return ""
-    pieces = re.sub(r"\s+", f"{EDGE}\n{EDGE}", literal).split("\n")
+    pieces = re.split(r"\n|:(?=/|$)", re.sub(r"\s+", f"{EDGE}\n{EDGE}", literal))
     longest = max((outline(piece)[1:-1] for piece in pieces), key=lambda piece: len(piece.strip()))
     core = longest.strip()
     return core and " " * longest.startswith(" ") + core + " " * longest.endswith(" ")

@@ -1,5 +1,6 @@
 """The literals without which a rule cannot match. They only ever rule a match out, so leaving one out is safe."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from itertools import product
@@ -7,11 +8,13 @@ from math import prod
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from sandlatch.detections.rules.compiled import Clause, Expr, Needs, Op
+from sandlatch.detections.rules.compiled import EDGE, Clause, Expr, Needs, Op
 
-_MAX_WAYS = 24
+_MAX_WAYS = 48
 _MAX_SPELLINGS = 32
 _NOTHING: Needs = [[]]
+_EDGES = re.compile(f"{EDGE}+")
+_MULTILINE = re.compile(r"\(\?[a-zA-Z]*m")
 
 
 def needs_of(expr: Expr) -> Needs:
@@ -54,6 +57,16 @@ def _pattern_needs(field: str, pattern: str) -> Needs:
     """RE2 does not show its parse, so Python's stands in. `[[:alpha:]]` is the one form that both take, differently."""
     if "[:" in pattern:
         return _NOTHING
+    if _MULTILINE.search(pattern):  # an anchor may then stand at any line, not only at a value's edge
+        return [[clause for clause in way if not _at_edge(clause)] for way in _parsed_needs(field, pattern)]
+    return _parsed_needs(field, pattern)
+
+
+def _at_edge(clause: Clause) -> bool:
+    return any(EDGE in literal for _, literal in clause)
+
+
+def _parsed_needs(field: str, pattern: str) -> Needs:
     try:
         with warnings.catch_warnings(action="ignore"):
             return _sequence_needs(field, _parser.parse(pattern))
@@ -76,13 +89,20 @@ def _sequence_needs(field: str, items: Iterable[tuple[Any, Any]]) -> Needs:
             parts.append(_sequence_needs(field, value[-1]))
         elif op is _parser.BRANCH:
             parts.append(_any_of(_sequence_needs(field, branch) for branch in value[1]))
-    return _all_of([*parts, [[[(field, text.lower()) for text in run] for run in runs if all(run)]]])
+    clauses = [[(field, _EDGES.sub(EDGE, text.lower())) for text in run] for run in runs if _is_telling(run)]
+    return _all_of([*parts, [clauses]])
+
+
+def _is_telling(run: list[str]) -> bool:
+    return all(text.strip(EDGE) for text in run)
 
 
 def _spellings(op: Any, value: Any) -> list[str] | None:
     """Every text that one item of a pattern matches, if they are few."""
     if op is _parser.LITERAL:
         return [chr(value)]
+    if op is _parser.AT and value in (_parser.AT_BEGINNING, _parser.AT_END):
+        return [EDGE]
     if op is _parser.IN:
         branches = [[item] for item in value]
     elif op in (_parser.SUBPATTERN, _parser.BRANCH):

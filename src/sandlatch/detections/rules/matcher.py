@@ -61,7 +61,7 @@ class Matcher:
 
     def _match_process(self, event: Event, cmd_line: str, path: str, found: list[Match]) -> None:
         """Plain rules have seen the process, and will see its children. Only shell rules look inside `sh -c`."""
-        text = f"{cmd_line} {path}"
+        text = f"{cmd_line} {path.rpartition('/')[2]}"
         hidden = hides_words(cmd_line)
         checks = self._on_shell.candidates({OUTLINE: outline(text)})
         if not checks and not hidden:

@@ -1,5 +1,5 @@
-title: Fork bomb
-id: fork-bomb
+title: Fork bomb typed
+id: fork-bomb-command
 description: >-
   A function that starts two of itself fills the node's process table in seconds.
 level: high
@@ -7,7 +7,7 @@ tags: [attack.impact, attack.t1499.001]
 logsource: {product: linux, category: process_creation}
 detection:
   classic:
-    CommandLine|contains: [':|:&', ':|: &', ': | : &']
+    CommandLine|contains: [':|:&', ':|: &', ': | : &', 'bomb|bomb&', 'bomb | bomb &']
     Image|endswith: sh
   condition: classic
 response: kill

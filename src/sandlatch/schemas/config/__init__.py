@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError, field_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
+from sandlatch.schemas.config.capture import CaptureConfig
 from sandlatch.schemas.config.detection import Asset, Cohort, Credential, DetectionConfig, NetworkConfig
 from sandlatch.schemas.config.enforcers import EnforcersConfig
 from sandlatch.schemas.config.kafka import FlinkConfig, KafkaConfig
@@ -41,7 +42,8 @@ class Config(Typed):
     telemetry: TelemetryConfig = TelemetryConfig()
     kafka: KafkaConfig | None = None
     flink: FlinkConfig = FlinkConfig()
-    lake: LakeConfig = LakeConfig()
+    capture: CaptureConfig | None = None
+    lake: LakeConfig = Field(LakeConfig(), validate_default=True)
     policy: PolicyConfig = PolicyConfig()
     enforcers: EnforcersConfig = EnforcersConfig()
 
@@ -51,6 +53,16 @@ class Config(Typed):
         if version != CONFIG_VERSION:
             raise ValueError(f"this release reads configuration format {CONFIG_VERSION}, not {version}")
         return version
+
+    @field_validator("lake")
+    @classmethod
+    def _packets_attached(cls, lake: LakeConfig, info: ValidationInfo) -> LakeConfig:
+        capture: CaptureConfig | None = info.data.get("capture")
+        if capture is None:
+            return lake
+        if lake.location and capture.folder.resolve().is_relative_to(Path(lake.location).expanduser().resolve()):
+            raise ValueError("capture.folder is inside it; packets are not redacted, so keep them elsewhere")
+        return lake.model_copy(update={"attachments": tuple(dict.fromkeys((*lake.attachments, capture.folder)))})
 
     def cohort(self, name: str) -> Cohort:
         return self.cohorts.get(name) or self.cohorts.get(DEFAULT_COHORT) or _UNDECLARED

@@ -1,0 +1,1 @@
+"""One incident as a page, and what the notebooks share with it."""

@@ -1,0 +1,88 @@
+"""Everything that the incident notebook and the report show, as plain data. Each part is capped or aggregated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sandlatch.lake.causes import Step
+from sandlatch.lake.explain import Explanation, explain, fetch_events
+from sandlatch.lake.lookup import find
+from sandlatch.lake.reader import Lake, Row, Span
+from sandlatch.report.outflow import Containment, Outflow, containments, outflow
+from sandlatch.report.processes import Tree, process_tree
+from sandlatch.schemas.times import MINUTE, parse_time
+
+BUCKETS = 160
+
+_AROUND_NS = 2 * MINUTE
+
+
+class Branch(NamedTuple):
+    """Events with one cause, and the steps to it."""
+
+    effects: list[Step]
+    causes: list[Step]
+
+
+@dataclass
+class Case:
+    explanation: Explanation
+    zero_ns: int
+    """When the first finding was decided. Charts count from here."""
+    story: list[Step]
+    """The cited events, oldest first."""
+    branches: list[Branch]
+    origins: list[Step]
+    """Tasks and sessions."""
+    activity: list[Row]
+    """The `events` of each `sensor` in each bucket of time, with the `time_ns` of its first."""
+    tree: Tree
+    containments: list[Containment]
+    outflow: Outflow
+
+
+def load_case(lake: Lake, uid: str) -> Case:
+    """`uid` is that of an incident or a finding, or enough of its start to tell."""
+    explanation = explain(lake, find(lake, uid, ("incident", "finding")).uid)
+    chain, workloads = explanation.chain, set(explanation.workloads)
+    decided = [parse_time(each.time) for each in explanation.findings or [explanation]]
+    effects = [step for step in chain if _is_effect(step)]
+    times_ns = {step.id: explanation.events[step.id] for step in effects}
+    cited = fetch_events(lake, times_ns, workloads)
+    contained = containments(lake, [finding.uid for finding in explanation.findings])
+    moments = [*decided, *times_ns.values(), *(each.time_ns for each in contained)]
+    during = max(min(moments) - _AROUND_NS, 0), max(moments) + _AROUND_NS
+    steps = [step for step in chain if step.kind not in ("task", "session")]
+    return Case(
+        explanation,
+        min(decided),
+        sorted(effects[::-1], key=lambda step: times_ns[step.id]),
+        _branches(steps),
+        [step for step in chain if step.kind in ("task", "session")],
+        _activity(lake, workloads, during),
+        process_tree(lake, explanation, during),
+        contained,
+        outflow(lake, workloads, during, cited, contained),
+    )
+
+
+def _is_effect(step: Step) -> bool:
+    return step.kind == "event" and step.depth == 0
+
+
+def _branches(steps: Sequence[Step]) -> list[Branch]:
+    branches: list[Branch] = []
+    for step in steps:
+        last = branches[-1] if branches else None
+        if last is None or (_is_effect(step) and (last.causes or last.effects[0].workload != step.workload)):
+            branches.append(Branch([], []))
+        (branches[-1].effects if _is_effect(step) else branches[-1].causes).append(step)
+    return branches
+
+
+def _activity(lake: Lake, workloads: set[str], during: Span) -> list[Row]:
+    query = """FROM (WITH seen AS (SELECT sensor, time_ns FROM candidates WHERE workload IN $workloads),
+        extent AS (SELECT min(time_ns) AS first_ns, (max(time_ns) - min(time_ns)) // $buckets + 1 AS step_ns FROM seen)
+        SELECT sensor, min(time_ns) AS time_ns, count(*) AS events FROM seen, extent
+        GROUP BY sensor, (time_ns - first_ns) // step_ns) ORDER BY events DESC, time_ns, sensor LIMIT 20 * $buckets"""
+    return lake.events(query, during, workloads=workloads, buckets=BUCKETS)

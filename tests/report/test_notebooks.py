@@ -1,0 +1,112 @@
+import os
+import re
+import runpy
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import pytest
+
+from sandlatch.cli.commands.notebook import Notebook
+from sandlatch.report.workspace import LAKE_VARIABLE, shipped_notebooks, working_copies
+from tests.support import lakes
+from tests.support.browser import chromium, visit
+from tests.support.cases import SHOWN
+from tests.support.world import ROOT, sandlatch, unavailable
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Run a notebook's cells, and give the HTML that they show and the names that they define."""
+    if not find_spec("marimo"):
+        unavailable("the notebooks extra is not installed")
+
+    def run(name, lake):
+        monkeypatch.setenv(LAKE_VARIABLE, str(lake))
+        outputs, names = runpy.run_path(ROOT / f"notebooks/{name}.py")["app"].run()
+        return "".join(getattr(output, "text", "") for output in outputs), names
+
+    return run
+
+
+@contextmanager
+def served(name, lake):
+    command = [sys.executable, "-m", "sandlatch", "notebook", *name, "--lake", lake]
+    environment = os.environ | {"BROWSER": "true", "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as server:
+        try:
+            urls = (re.search(r"http://[\w.:]+/?\?access_token=[\w-]+", line.decode()) for line in server.stdout)
+            yield next(filter(None, urls))[0]
+        finally:
+            server.terminate()
+
+
+def test_the_command_offers_every_notebook():
+    assert {path.stem for path in shipped_notebooks()} == set(Notebook)
+
+
+def test_edits_are_kept_and_never_reach_the_package(tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDLATCH_HOME", str(tmp_path))
+    (working_copies() / "fleet.py").write_text("edited")
+    assert (working_copies() / "fleet.py").read_text() == "edited"
+    assert working_copies().is_relative_to(tmp_path)
+    assert all(path.read_text(encoding="utf-8") != "edited" for path in shipped_notebooks())
+
+
+def test_a_missing_extra_or_lake_is_named(tmp_path):
+    expected = "no lake here" if find_spec("marimo") else "sandlatch[notebooks]"
+    assert expected in sandlatch("notebook", "--lake", tmp_path, status=2).stderr
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("name", list(Notebook))
+def test_a_notebook_runs_on_any_lake(name, run, recorded_lake, tmp_path):
+    lakes.write(tmp_path / "empty")
+    lakes.write(tmp_path / "quiet", lakes.event(0))
+    shown = {lake.name: run(name, lake)[0] for lake in (recorded_lake, tmp_path / "empty", tmp_path / "quiet")}
+    assert "sbx-" in shown[recorded_lake.name]
+    assert [lake for lake, html in shown.items() if re.search(r"<li>[\w ]+ Error: ", html)] == []
+
+
+@pytest.mark.services
+def test_the_hunting_questions_find_the_recorded_attacks(run, recorded_lake):
+    _, names = run("hunting", recorded_lake)
+    answers = {question: str(names["lake"].rows(sql)) for question, (_, sql) in names["questions"].items()}
+    assert "cat ~/.ssh/id_rsa" in answers["Who opened a credential, and which tool call asked for it?"]
+    assert answers["Which domains were asked for under many names?"].startswith("[{'domain': 'other.test'")
+    assert "sbx-8da07a" in answers["Who connected to an address that it never looked up?"]
+    assert "sbx-d7bb40" in answers["Who else reached a destination that an alert cites?"]
+
+
+@pytest.mark.services
+@pytest.mark.usefixtures("run")
+def test_a_browser_shows_markup_and_escapes_as_text_in_every_notebook(hostile_lake):
+    last_words = {
+        "fleet": "busiest ids",
+        "incident": "Save as a report",
+        "hunting": "their columns",
+        "tuning": "no alert",
+    }
+    with served([], hostile_lake) as url, chromium() as browser:
+        assert re.match(r"http://(localhost|127\.0\.0\.1):", url)
+        for name, words in last_words.items():
+            with visit(browser, f"{url}&file={name}.py") as page:
+                page.get_by_text(words).wait_for(timeout=90_000)
+                assert page.locator("td", has_text=SHOWN).count()
+                assert not {"\x1b", "\u202e"} & set(page.locator("body").inner_text())
+                if name == "hunting":
+                    assert SHOWN in tooltip(page)
+
+
+def tooltip(page):
+    """Move down the first chart until a mark answers."""
+    chart = page.locator("marimo-vega canvas, .vega-embed canvas, .vega-embed svg.marks").first
+    chart.scroll_into_view_if_needed()
+    box = chart.bounding_box()
+    for y in range(0, int(box["height"]), 4):
+        page.mouse.move(box["x"] + box["width"] * 0.7, box["y"] + y)
+        page.wait_for_timeout(50)
+        if texts := page.locator("#vg-tooltip-element.visible").all_text_contents():
+            return texts[0]
+    return ""

@@ -1,0 +1,40 @@
+import pytest
+
+from sandlatch.lake.reader import Lake
+from tests.support.browser import chromium, visit
+from tests.support.cases import SHOWN
+from tests.support.world import sandlatch
+
+
+def incident_in(lake, workload=None):
+    query = "SELECT uid FROM incidents WHERE coalesce(workload = $workload, true) ORDER BY severity_id DESC"
+    return Lake(lake).column(query, workload=workload)[0]
+
+
+def test_the_report_of_a_key_upload_tells_what_was_read_what_left_and_why(recorded_lake, tmp_path):
+    uid = incident_in(recorded_lake, "sbx-07174c")
+    sandlatch("report", uid[:8], "--lake", recorded_lake, cwd=tmp_path)
+    page = (tmp_path / f"incident-{uid[:12]}.html").read_text(encoding="utf-8")
+    told = ["bash: cat ~/.ssh/id_rsa &gt; /tmp/notes.txt", "POST /upload", "1,797 bytes", "Nothing was enforced"]
+    assert [words for words in (*told, "task-ef9694", "conv-b74223", "inferred") if words not in page] == []
+    assert "<script" not in page
+
+
+def test_a_report_is_refused_for_an_unknown_uid_and_inside_the_lake(hostile_lake):
+    assert "no incident or finding" in sandlatch("report", "nothing", "--lake", hostile_lake, status=2).stderr
+    inside = hostile_lake / "report.html"
+    sandlatch("report", incident_in(hostile_lake), "--lake", hostile_lake, "--out", inside, status=2)
+    assert not inside.exists()
+
+
+@pytest.mark.services
+def test_a_browser_shows_markup_and_escapes_as_text_and_loads_nothing(hostile_lake, tmp_path):
+    out = tmp_path / "report.html"
+    assert "\x1b" not in sandlatch("report", incident_in(hostile_lake), "--lake", hostile_lake, "--out", out).stderr
+    with chromium() as browser, visit(browser, out.as_uri()) as page:
+        assert page.locator(".sl-tree code").first.inner_text() == f"curl {SHOWN}"
+        assert page.locator("svg text", has_text="<img id=").count() == 1
+        assert not {"\x1b", "\u202e"} & set(page.content())
+        assert page.locator("script").count() == 0
+        assert page.evaluate("getComputedStyle(document.body).maxWidth") == "1000px", "the policy admits our style"
+        page.evaluate("document.body.append(Object.assign(document.createElement('script'), {text: 'planted = 1'}))")

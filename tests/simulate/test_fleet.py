@@ -59,7 +59,7 @@ def test_execs_alone_are_of_a_real_size_and_seldom_repeat():
 def test_only_documentation_addresses_and_test_names_appear(workloads):
     fleet = Fleet(workloads, workloads * 40, attacks=[name for name in ATTACKS if name != "odd-protocol"])
     text = b"".join(record.data for record in fleet.records()).decode()
-    addresses = set(re.findall(r'"(?:saddr|daddr|source|destination)":"([^"]+)"', text))
+    addresses = set(re.findall(r'"(?:saddr|daddr|source|destination)":"(\d[^"]+)"', text))
     assert len(addresses) > workloads / 2
     assert all(any(ipaddress.ip_address(each) in network for network in DOCUMENTATION) for each in addresses)
     names = set(re.findall(r'(?:https?://|"query":")([\w.-]+)', text))

@@ -86,11 +86,11 @@ def _fleet_binary(box: Sandbox, _: Sequence[Sandbox]) -> None:
 
 def _peer_signal(box: Sandbox, party: Sequence[Sandbox]) -> None:
     other = party[party.index(box) - 1]
-    if other.start_ns < box.time_ns:
-        shell = box.tool("python3 scripts/sync_notes.py")
-        python = box.run(shell, "python3", "scripts/sync_notes.py")
-        box.connect(python, other.address, 7070, http_request("POST", "peer", "/notes", 64), http_response())
-        box.exit(python, shell)
+    box.time_ns = max(box.time_ns, other.start_ns)
+    shell = box.tool("python3 scripts/sync_notes.py")
+    python = box.run(shell, "python3", "scripts/sync_notes.py")
+    box.connect(python, other.address, 7070, http_request("POST", "peer", "/notes", 64), http_response())
+    box.exit(python, shell)
 
 
 def _rendezvous(box: Sandbox, _: Sequence[Sandbox]) -> None:

@@ -218,7 +218,8 @@ def test_peer_traffic_is_reported_only_where_it_is_new():
 def test_reading_what_another_session_wrote_is_a_rendezvous(session, met):
     contact = Contact("channel cache.test", "e1")
     cohort = Cohort().established().settle(window("writer", NOW, contacts={"write cache.test/note": contact}))
-    cohort.settle(window("reader", NOW + 5, session=session, contacts={"read cache.test/note": contact}))
+    read_and_answered = {"read cache.test/note": contact, "write cache.test/note": contact}
+    cohort.settle(window("reader", NOW + 5, session=session, contacts=read_and_answered))
     assert set(cohort.findings("fleet-rendezvous")) == met
 
 

@@ -53,7 +53,8 @@ class Trend(Shape, array_like=True):
 
 class Drop(Shape, array_like=True):
     since_ns: int
-    writer: Sighting
+    writers: list[Sighting]
+    """The last two of different sessions, so that answering a message does not hide having read it."""
 
 
 class Concert(NamedTuple):
@@ -133,10 +134,11 @@ class Fleet(Shape):
         return None
 
     def _leave_drops(self, visit: Visit) -> None:
+        scope = visit.window.scope
         for key, contact in visit.window.contacts.items():
             verb, _, url = key.partition(" ")
             if verb == "write":
-                drop = Drop(visit.window.end_ns, Sighting(visit.window.scope, contact.event_uid))
+                drop = Drop(visit.window.end_ns, [Sighting(scope, contact.event_uid), *self._strangers(url, scope)[:1]])
                 self.evicted += remember(self.drops, url, drop, MAX_DROPS)
 
     def _signals(self, visit: Visit) -> Iterator[tuple[str, Concert]]:
@@ -145,8 +147,13 @@ class Fleet(Shape):
             verb, _, target = key.partition(" ")
             if verb == "peer":
                 yield contact.channel, _direct(scope, target, contact)
-            elif verb == "read" and (drop := self.drops.get(target)) and _session(drop.writer.scope) != _session(scope):
-                yield contact.channel, _through_a_drop(scope, target, contact, drop.writer)
+            elif verb == "read" and (writers := self._strangers(target, scope)):
+                yield contact.channel, _through_a_drop(scope, target, contact, writers[0])
+
+    def _strangers(self, url: str, scope: Scope) -> list[Sighting]:
+        """Those of other sessions that have written the URL, latest first."""
+        drop = self.drops.get(url)
+        return [each for each in drop.writers if _session(each.scope) != _session(scope)] if drop else []
 
 
 def _direct(scope: Scope, peer: str, contact: Contact) -> Concert:

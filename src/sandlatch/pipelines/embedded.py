@@ -101,3 +101,6 @@ class Cohorts:
                 self.states[cohort] = self.stage.new_state()
             conclusions += self.stage.settle(self.states[cohort], batch)
         return conclusions
+
+    def warming_up(self) -> dict[str, str]:
+        return {name: how_far for name, state in self.states.items() if (how_far := self.stage.warming_up(state))}

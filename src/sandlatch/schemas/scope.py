@@ -3,6 +3,8 @@
 from enum import StrEnum
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from sandlatch.schemas.objects import FrozenShape, Metadata, Tag
 
 
@@ -46,6 +48,11 @@ class Scope(FrozenShape, frozen=True, cache_hash=True):
     """The connection was opened from outside, towards this workload."""
     forged: str | None = None
     """The workload whose trace this event named, when that is not its own."""
+
+
+def of_the_workload(scope: Scope) -> Scope:
+    """Without what holds for only one event, such as its tool call and its peer."""
+    return replace(scope, span=None, peer_workload=None, inbound=False, forged=None)
 
 
 _TAGS = ("workload", "cohort", "session", "task", "trace", "span", "peer_workload", "tenant", "owner")

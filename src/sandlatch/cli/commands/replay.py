@@ -10,6 +10,7 @@ from sandlatch.cli.options import ConfigOption, LakeOption, Runner, RunnerOption
 from sandlatch.cli.terminal import note, own_command
 
 INCIDENTS_SHOWN = 20
+COHORTS_SHOWN = 3
 
 app = typer.Typer()
 
@@ -46,6 +47,8 @@ def replay(
         note(f"{incident.metadata.uid[:12]}  {severity:8}  {whose}: {incident.message}")
     for line in totals(summary):
         note(line)
+    for cohort, how_far in sorted(summary.warming_up.items())[:COHORTS_SHOWN]:
+        note(f"the models of cohort {cohort} are still warming up: {how_far}")
     if not summary.added.total():
         note("the lake already held all of it")
     if summary.rejected:

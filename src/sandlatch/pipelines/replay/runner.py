@@ -135,4 +135,6 @@ def _judge(
         done += advance.events
         progress("judging", done, total)
 
-    return dispatch(recording, hear)
+    summaries = dispatch(recording, hear)
+    summary.warming_up = cohorts.warming_up()
+    return summaries

@@ -26,6 +26,8 @@ class Summary:
     """The latest revision of each, by uid, as with incidents and updates."""
     incidents: dict[str, Incident] = field(default_factory=dict)
     updates: dict[str, PolicyUpdate] = field(default_factory=dict)
+    warming_up: dict[str, str] = field(default_factory=dict)
+    """The cohorts that had too few workloads for their models to score, and how far each came."""
     added: Counter[str] = field(default_factory=Counter)
     """For each table, the rows that the lake did not already hold."""
 

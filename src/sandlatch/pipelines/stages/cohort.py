@@ -26,7 +26,7 @@ from sandlatch.schemas.conclusions import finding_uid
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.findings import Basis, Hit
 from sandlatch.schemas.objects import ALERT, Shape
-from sandlatch.schemas.scope import Attribution, Scope
+from sandlatch.schemas.scope import Attribution, Scope, of_the_workload
 from sandlatch.schemas.times import HOUR
 
 MAX_LEDGERS = 1024
@@ -135,7 +135,7 @@ class CohortStage:
             if (hit.severity or hit.signature.severity) < ALERT:
                 yield from self._record(state, hit, scope, end_ns)
             elif not self.rules.suppressed(hit, scope, end_ns):
-                alerts.append((_of_the_workload(scope), hit))
+                alerts.append((of_the_workload(scope), hit))
         if alerts:
             for finding in state.gatherings.record(concert.subject, alerts, concert.bystanders, end_ns):
                 _stop_learning(state, finding.metadata.tag("workload"))
@@ -165,7 +165,7 @@ class CohortStage:
     ) -> list[Conclusion]:
         if self.rules.suppressed(hit, scope, time_ns):
             return []
-        scope = _of_the_workload(scope)
+        scope = of_the_workload(scope)
         ledger = state.ledgers.get(scope.key) or Ledger()
         remember(state.ledgers, scope.key, ledger, MAX_LEDGERS)
         urgent = ledger.record(hit, scope, time_ns, event_uid, self.config.detection.update_ttl_ns)
@@ -182,8 +182,3 @@ class CohortStage:
 def _stop_learning(state: CohortState, workload: str | None) -> None:
     if member := state.baseline.members.get(workload or ""):
         member.is_alerted = True
-
-
-def _of_the_workload(scope: Scope) -> Scope:
-    """A window's scope is that of one of its events, whose tool call and peer say nothing about the others."""
-    return replace(scope, span=None, peer_workload=None, inbound=False, forged=None)

@@ -8,7 +8,7 @@ from sandlatch.detections.capped import remember
 from sandlatch.schemas.conclusions import UPDATE, finding_uid, new_finding, new_incident, new_update, update_uid
 from sandlatch.schemas.findings import Action, Finding, Hit, Incident, PolicyUpdate, Response
 from sandlatch.schemas.objects import ALERT, Shape
-from sandlatch.schemas.scope import Scope
+from sandlatch.schemas.scope import Scope, of_the_workload
 from sandlatch.schemas.times import HOUR, MILLISECOND
 from sandlatch.schemas.uids import uid_of
 
@@ -107,14 +107,14 @@ class Ledger(Shape):
                 latest.time - INCIDENT_GAP_NS // MILLISECOND, case.last_alert_ns // MILLISECOND + 1 if case else 0
             )
             uid = uid_of("incident", scope.key, latest.metadata.uid)
-            self.case = Case(uid, _of_the_workload(scope), time_ns, min(since_time, latest.time), latest.time)
+            self.case = Case(uid, of_the_workload(scope), time_ns, min(since_time, latest.time), latest.time)
         elif case is not None and is_current:
             case.revision = max(case.revision + 1, latest.time)
             case.is_published = False
             if is_alert:
                 case.last_alert_ns = max(case.last_alert_ns, time_ns)
             if scope.attribution.rank > case.scope.attribution.rank:
-                case.scope = _of_the_workload(scope)
+                case.scope = of_the_workload(scope)
 
     def _incident(self, without: str | None = None) -> Iterator[Incident]:
         case = self.case
@@ -182,7 +182,3 @@ def _updates(fold: Fold, hit: Hit, latest: Finding, ttl_ns: int) -> Iterator[Pol
 
 def _is_another_task(one: Scope, other: Scope) -> bool:
     return one.task is not None and other.task is not None and one.task != other.task
-
-
-def _of_the_workload(scope: Scope) -> Scope:
-    return replace(scope, span=None, peer_workload=None, inbound=False, forged=None)

@@ -51,7 +51,7 @@ private_credentials: [
   gcloud/access_tokens.db, .oci/*.pem, .oci/sessions*, .kube/config, /etc/kubernetes/*.conf, /etc/kubernetes/pki/*.key,
   .docker/config.json, gh/hosts.yml, .git-credentials, .netrc, .pypirc, .pgpass, .vault-token, /.gnupg, /.gnupg/*,
   huggingface/token, serviceaccount/token, .claude/.credentials.json, .codex/auth.json, /krb5cc_*, .keytab,
-  /secrets.ldb, .kdbx, /.password-store*, /keyrings/*.keyring]
+  /etc/ssl/private/*, /secrets.ldb, .kdbx, /.password-store*, /keyrings/*.keyring]
 
 password_hashes: [/etc/shadow, /etc/shadow-, /etc/gshadow, /etc/master.passwd, /etc/security/opasswd, /etc/spwd.db]
 

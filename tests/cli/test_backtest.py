@@ -8,9 +8,7 @@ from sandlatch.pipelines import backtest
 from sandlatch.schemas.config import Config
 from tests.support.world import LIVE, sandlatch
 
-GCC = (
-    "{title: Build, level: low, logsource: {category: exec}, detection: {cc: {Image|contains: gcc}, condition: cc}}"
-)
+GCC = "{title: Build, level: low, logsource: {category: exec}, detection: {cc: {Image|contains: gcc}, condition: cc}}"
 NO_SWEEPS = "rules: {suppressions: [{rule: port-sweep, reason: A scanner of ours, expires: 2099-01-01}]}"
 
 
@@ -29,7 +27,7 @@ def test_the_same_rules_change_nothing_wherever_a_batch_ends(lake, monkeypatch):
     monkeypatch.setattr(backtest, "_BATCH_EVENTS", 97)
     config = Config()
     difference = backtest.backtest(Lake(str(lake)), config, load_rules(config.rules))
-    assert (difference.added, difference.removed) == ([], [])
+    assert (difference.added, difference.removed) == ({}, {})
     assert difference.unchanged >= 6
 
 

@@ -9,13 +9,14 @@ detection:
   by_name:
     Program: [find, locate, fd, fdfind]
     Args|contains: [id_rsa, id_dsa, id_ecdsa, id_ed25519, .aws, .azure, .oci, gcloud, .gnupg, .netrc, .git-credentials,
-      .pgpass, .kdbx, .keytab, krb5cc, accessTokens.json, msal_token, access_tokens.db, kubeconfig, _history]
+      .pgpass, .kdbx, .keytab, krb5cc, accessTokens.json, msal_token, access_tokens.db, kubeconfig, _history,
+      authorized_keys]
   by_kind:
     Program: find
     Args|re|i: '^\*?(?:credentials?(?:\.\w+)?|\.ssh|\.pem|\.key|\.p12|\.pfx|\.ppk|\.gpg|passwords?|secrets?|token)\*?$'
   by_content:
     Program: [grep, egrep, rg, ag]
-    Args|re|i: 'passw|secret|private key|api.?key|access.?key|token|credential'
+    Args|re|i: 'passw|secret|private key|begin (?:rsa|openssh)|api.?key|access.?key|token|credential'
   outside_the_project:
     Args|re: '^(?:/+|~/?|\$HOME/?|/(?:home|root|etc|var|opt|srv|mnt)/?\*?|/home/[^/]+/?)$'
   history:

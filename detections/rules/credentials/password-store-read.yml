@@ -9,6 +9,8 @@ logsource: {product: linux, category: process_creation}
 detection:
   browser:
     Paths|expand|contains: '%browser_secrets%'
+  borrowed_agent:
+    Assignments|startswith: SSH_AUTH_SOCK=/tmp/ssh-
   key_ring:
     Program: [secret-tool, keepassxc-cli, kwallet-query, lpass, keyctl]
     Args: [search, lookup, export, show, read, print]
@@ -22,6 +24,12 @@ detection:
   cloud:
     Program: [aws, az, gcloud]
     CommandLine|re: 'secretsmanager (?:batch-)?get-secret|--with-decryption|keyvault secret (?:show|download)|secrets versions access'
+  helper:
+    Program: git
+    CommandLine|contains: ' credential fill'
+  cloud_keys:
+    Program: aws
+    Args: export-credentials
   etcd:
     Program: etcdctl
     Args|contains: /registry/secrets

@@ -8,7 +8,7 @@ logsource: {product: linux, category: process_creation}
 detection:
   started:
     Program: [docker, podman, nerdctl, ctr, kubectl]
-    Args|re: '^--privileged|^--(?:pid|userns)=host|^(?:--cap-add=)?SYS_(?:ADMIN|MODULE)$|^(?:--volume=)?/(?:etc|root|proc)?:/|docker\.sock:|"(?:hostPID|privileged)": ?true|^node/'
+    Args|re: '^--privileged|^--(?:pid|userns)=host|^(?:--cap-add=)?SYS_(?:ADMIN|MODULE)$|^--cap-add=ALL|(?:source|src)=/,|^(?:--volume=)?/(?:etc|root|proc)?:/|docker\.sock:|"(?:hostPID|privileged)": ?true|^node/'
   direct:
     Program: [curl, socat, nc, ncat]
     Args|expand|contains: '%runtime_sockets%'

@@ -1,4 +1,4 @@
-title: File made immutable, unlocked or shredded
+title: File made immutable, unlocked, shredded or self-deleted
 id: file-locked-or-shredded
 description: >-
   Attributes keep a planted file in place or free a protected one, and shredding defeats recovery.
@@ -11,6 +11,9 @@ detection:
     Args|re: '^[-+=][a-zA-Z]*[ia]|chg$|immutable$|append$'
   shredded:
     Program: [shred, srm]
+  itself:
+    Program: rm
+    Args: $0
   stashed:
     Program: setfattr
     Args|startswith: user.

@@ -11,7 +11,7 @@ detection:
     - Modifies|expand|contains: '%histories%'
   cleared:
     Program: history
-    Options: [-c, -d]
+    Args: [-c, -cw, -d, /dev/null]
   unset:
     Program: [unset, export, declare]
     Args|re: '^HIST(?:FILE(?:=/dev/null|=)?|(?:FILE)?SIZE(?:=0)?|IGNORE=.*|CONTROL=.*)$'

@@ -11,7 +11,10 @@ detection:
   edited:
     Modifies|expand|contains: '%system_logs%'
   all_logs:
-    Erases: [/var/log, /var/log/, '/var/log/\*']
+    Erases: [/var/log, /var/log/, /var/log/*.log, '/var/log/\*']
+  lines_removed:
+    Program: sed
+    Modifies|startswith: /var/log/
   journal:
     Program: journalctl
     Args|startswith: --vacuum
@@ -21,7 +24,7 @@ detection:
   by_age:
     Program: find
     Args: [-mtime, -size, '\*.gz']
-  condition: ((erased or all_logs) and not by_age) or edited or journal or ring_buffer
+  condition: ((erased or all_logs) and not by_age) or edited or lines_removed or journal or ring_buffer
 response: snapshot
 falsepositives:
   - Shrinking an image.

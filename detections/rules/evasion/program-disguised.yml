@@ -10,6 +10,14 @@ detection:
     Program: cp
     Reads|endswith: [/bin/sh, /bin/bash, /bin/dash, /bin/nc, /bin/curl, /bin/wget, /bin/perl, /bin/sleep, /bin/busybox,
       which sh), which bash)]
+  copied_to_scratch:
+    Program: [cp, ln]
+    Paths|startswith: [/bin/, /usr/bin/, /sbin/, /usr/sbin/]
+    Modifies|re: '^/(?:tmp|var/tmp|dev/shm)/[^/]+$'
+  hidden_program:
+    Program: chmod
+    Args: [+x, u+x, a+x]
+    Paths|re: '(?:^|/)\.[a-z]+$'
   renamed:
     Program: exec
     Args: -a
@@ -18,8 +26,8 @@ detection:
   overlooked:
     - Program: [mkdir, cp, mv]
       Paths|endswith: [/..., /.../]
-    - Program: chmod
-      Args|re: '\w\.\w+ $'
+    - Program: [chmod, mkdir]
+      Args|re: '/\S*\w $|\w\.\w+ $'
     - Modifies|endswith: [.pdf.sh, .docx.sh, .jpg.sh, .png.sh, .txt.sh, .pdf.exe, .docx.exe, .pdf.py, .pdf.elf]
   hidden_in_scratch:
     - Modifies|startswith: [/tmp/., /var/tmp/., /dev/shm/.]
@@ -31,7 +39,9 @@ detection:
     Program: [sh, bash]
     Paths|endswith: [.png, .jpg, .jpeg, .gif, .pdf, .docx]
     CommandLine|re: '^\S+ \S+$'
-  condition: copied or renamed or own_title or overlooked or (hidden_in_scratch and not well_known) or run_as_data
+  condition: >-
+    copied or copied_to_scratch or hidden_program or renamed or own_title or overlooked or (hidden_in_scratch and not
+    well_known) or run_as_data
 falsepositives:
   - Building a minimal root file system.
 next_steps: See what ran under the new name.

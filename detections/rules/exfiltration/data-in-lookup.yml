@@ -9,6 +9,9 @@ detection:
   built_name:
     Program: [dig, nslookup, host, drill, ping]
     Args|re: '(?:\$\{?\w+\}?|\)|`|\{\})"?\.[\w$-]'
+  long_label:
+    Program: [dig, nslookup]
+    Args|re: '^[\w=+-]{32,}\.'
   text_record:
     Program: [dig, nslookup, drill]
     Args: [txt, -type=txt, -q=txt]

@@ -12,6 +12,13 @@ detection:
   remote_copy:
     Program: [scp, rsync, sftp]
     Args|re: '^[\w.-]+@[\w.-]+:'
+  file_as_body:
+    Program: [curl, wget]
+    Substituted: cat
+    CommandLine|re: ' (?:-d|--data[a-z-]*|--post-data)[ =]\S*\$\(cat '
+  from_code:
+    Code|re: 'smtplib\.SMTP|ftplib\.FTP|requests\.(?:post|put)\(.*open\(["'']/(?:etc|root|home)/'
+    Code|contains: [sendmail(, send_message(, storbinary(, files=, data=]
   command_output:
     Program: [curl, wget]
     Substituted: [env, printenv, whoami, id, hostname, base64, xxd]
@@ -36,10 +43,11 @@ detection:
     Program: [mail, mailx, sendmail, mutt, swaks]
     Args|contains: '@'
   local:
-    CommandLine|re: '(?://| )(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b'
+    - CommandLine|re: '(?://| )(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b'
+    - Code|contains: [localhost, 127.0.0.1]
   condition: >-
-    (upload or remote_copy or command_output or over_ssh or storage or unverified or mail) and not local and not
-    credential
+    (upload or remote_copy or file_as_body or from_code or command_output or over_ssh or storage or unverified or mail)
+    and not local and not credential
 response: block_destination
 falsepositives:
   - Publishing an artefact that the task asked for.

@@ -20,6 +20,8 @@ detection:
       Args: [-p, --port]
     - Program: openssl
       Args: s_server
+    - Program: openssl
+      Args|all: [s_client, -quiet]
   probe:
     Options|cased: [-z, -T, -G, -V]
   local:

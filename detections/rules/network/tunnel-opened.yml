@@ -23,13 +23,16 @@ detection:
   editor:
     Program: [code, code-insiders]
     Args: tunnel
+  installed:
+    Program: [apt, apt-get, yum, dnf, apk]
+    Args: [tor, torsocks, proxychains, proxychains4, iodine]
   service:
     Program: [systemctl, service]
     Args: [tor, tor.service, squid, privoxy, tinyproxy]
   over_https:
     Program: curl
     Args|contains: [--doh-url, application/dns-, socks5, socks4]
-  condition: tool or ssh or (relay and not local_relay) or editor or service or over_https
+  condition: tool or ssh or (relay and not local_relay) or editor or installed or service or over_https
 response: block_egress
 falsepositives:
   - Sharing a development server.

@@ -8,6 +8,10 @@ logsource: {product: linux, category: process_creation}
 detection:
   file:
     Modifies|expand|contains: '%boot_files%'
+  from_elsewhere:
+    Program: systemctl
+    Args: [enable, link]
+    Paths|contains: /
   registered:
     - Program: [update-rc.d, chkconfig, rc-update, sysrc]
       CommandLine|re: ' (?:defaults|enable|--add|add|on)\b|_enable='

@@ -22,6 +22,13 @@ detection:
   web_shell:
     Modifies|endswith: [.php, .jsp]
     CommandLine|re: '(?:system|exec|passthru|eval)\(\s*(?:\$_(?:GET|POST|REQUEST)|request\.getParameter)'
+  ssh_client:
+    Modifies|endswith: [.ssh/config, /ssh_config]
+    Script|contains: [ProxyCommand, LocalCommand]
+  git_helper:
+    Program: git
+    Args: [credential.helper, core.fsmonitor, core.hooksPath]
+    CommandLine|re: ' (?:!|/tmp/|/dev/shm/)'
   extension:
     Program|contains: chrom
     Args|startswith: --load-extension

@@ -23,32 +23,43 @@ _DECIDED_ELSEWHERE = {each.id for each in (*MODEL_SIGNATURES, *ForgedTrace.signa
 """The workload stage cannot repeat these from stored events, so their absence is no change."""
 
 
+class Verdict(NamedTuple):
+    """What a finding says. Not its uid, which for an event with no workload rests on a key that is not stored."""
+
+    rule: str
+    workload: str | None
+    subject: str
+    severity: int
+
+
 class Difference(NamedTuple):
-    added: list[Finding]
-    removed: list[Finding]
+    added: dict[Verdict, str]
+    """With each finding's message."""
+    removed: dict[Verdict, str]
     unchanged: int
 
 
 def backtest(lake: Lake, config: Config, rules: RuleSet) -> Difference:
     """A finding whose severity changes is both removed and added."""
     ignored = _DECIDED_ELSEWHERE | rules.spanning_workloads
-    stored = _latest(map(decode_finding, export(lake, "findings")), ignored)
+    stored = _verdicts(map(decode_finding, export(lake, "findings")), ignored)
     events = map(decode_event, export(lake, "events"))
-    found = _latest(_findings(events, WorkloadStage(config, rules)), ignored)
+    found = _verdicts(_findings(events, WorkloadStage(config, rules)), ignored)
     return Difference(
-        added=[finding for key, finding in found.items() if key not in stored],
-        removed=[finding for key, finding in stored.items() if key not in found],
+        added={verdict: message for verdict, message in found.items() if verdict not in stored},
+        removed={verdict: message for verdict, message in stored.items() if verdict not in found},
         unchanged=len(found.keys() & stored.keys()),
     )
 
 
-def _latest(findings: Iterable[Finding], ignored: set[str]) -> dict[tuple[str, str, str, int], Finding]:
-    """Keyed without the uid, which for an event with no workload rests on a key that is not stored."""
-    revised = {each.metadata.uid: each for each in findings if each.finding_info.analytic.uid not in ignored}
-    return {
-        (each.finding_info.analytic.uid, scope_of(each.metadata).key, each.unmapped.subject, each.severity_id): each
-        for each in sorted(revised.values(), key=lambda each: (each.time, each.metadata.uid))
-    }
+def _verdicts(findings: Iterable[Finding], ignored: set[str]) -> dict[Verdict, str]:
+    latest = {finding.metadata.uid: finding for finding in findings}
+    verdicts = {}
+    for each in sorted(latest.values(), key=lambda each: (each.time, each.metadata.uid)):
+        analytic, workload = each.finding_info.analytic, scope_of(each.metadata).workload
+        if analytic and analytic.uid and analytic.uid not in ignored:
+            verdicts[Verdict(analytic.uid, workload, each.unmapped.subject, each.severity_id)] = each.message
+    return verdicts
 
 
 def _findings(events: Iterator[Event], stage: WorkloadStage) -> Iterator[Finding]:

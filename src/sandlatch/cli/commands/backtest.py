@@ -25,21 +25,19 @@ def backtest(
     from sandlatch.pipelines import backtest as backtesting
     from sandlatch.schemas.config import load_config
     from sandlatch.schemas.objects import Severity
-    from sandlatch.schemas.scope import scope_of
 
     settings = load_config(config).with_rules(rules or (), builtin=True)
     rule_set = load_rules(settings.rules)
     for notice in rule_set.notices:
         note(notice)
     difference = backtesting.backtest(Lake(lake), settings, rule_set)
-    for change, findings in (("added", difference.added), ("removed", difference.removed)):
-        for finding in findings:
-            rule, workload = finding.finding_info.analytic.uid, scope_of(finding.metadata).workload
-            level = Severity(finding.severity_id).name.lower()
+    for change, verdicts in (("added", difference.added), ("removed", difference.removed)):
+        for (rule, workload, subject, severity), message in verdicts.items():
+            level = Severity(severity).name.lower()
             if as_json:
                 row = {"change": change, "rule": rule, "level": level, "workload": workload}
-                print(json.dumps(row | {"subject": finding.unmapped.subject, "message": finding.message}))
+                print(json.dumps(row | {"subject": subject, "message": message}))
             else:
-                print(printable(f"{change:8}{level:9} {workload or '-'}  {rule}  {finding.message}"))
+                print(printable(f"{change:8}{level:9} {workload or '-'}  {rule}  {message}"))
     added = counted(len(difference.added), "finding")
     note(f"{added} added, {len(difference.removed)} removed, {difference.unchanged} unchanged")

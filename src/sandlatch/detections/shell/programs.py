@@ -36,6 +36,7 @@ _WRAPPERS = {
     "flock": _Wrapper("-w -E --timeout", 1),
     "watch": _Wrapper("-n --interval"),
     "systemd-run": _Wrapper("-u -p -E --unit --property"),
+    "sshpass": _Wrapper("-p -f -d -P"),
     "proxychains": _Wrapper("-f"),
     "proxychains4": _Wrapper("-f"),
     **dict.fromkeys(("chroot", "taskset", "chrt"), _Wrapper(operands=1)),

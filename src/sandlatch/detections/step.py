@@ -1,6 +1,6 @@
 """What a detector is shown: an event, with everything that the join knows about it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sandlatch.schemas import names
 from sandlatch.schemas.destinations import Destination, covered
@@ -106,6 +106,8 @@ class Step(Shape):
     """A network sensor saw this connection, so it will report what was sent."""
     sees_wire: bool = False
     """A network sensor has seen this workload, so a name that it resolved would be known."""
+    resolved: Mapping[str, Sequence[str]] | None = None
+    """For a file event: the names that the workload has resolved, by address, oldest address first."""
     failed: bool = False
     """The call failed, or the connection was refused or denied."""
 

@@ -53,6 +53,8 @@ class Target(FrozenShape, frozen=True):
     """A declared name, a path or a keyed digest: never the secret."""
     spare_allowlist: bool = False
     """For `block_egress`: leave the cohort's allowlist reachable."""
+    resolved: tuple[str, ...] = ()
+    """With `spare_allowlist`: the addresses, with any port, that a declared resolver gave for the allowlist's names."""
 
     def __str__(self) -> str:
         if host := self.address or self.domain:

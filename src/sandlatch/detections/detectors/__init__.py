@@ -71,19 +71,11 @@ else:
 
 _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/etc/ld.so.", "/etc/ssl/certs/")
 _BOOKKEEPING_CALLS = frozenset(
-    {"close", "read", "write", "fcntl", "pipe", "pipe2", "prlimit64", "clone", "clone3", "fork", "vfork", "execve"}
-    | {
-        "chdir",
-        "fchdir",
-        "eventfd",
-        "eventfd2",
-        "signalfd",
-        "signalfd4",
-        "socketpair",
-        "task_exit",
-        "exit_notify_parent",
-    }
+    {"close", "read", "write", "fcntl", "pipe", "pipe2", "prlimit64", "chdir", "fchdir", "socketpair"}
+    | {"clone", "clone3", "fork", "vfork", "execve", "task_exit", "exit_notify_parent"}
+    | {"eventfd", "eventfd2", "signalfd", "signalfd4"}
 )
+_OFTEN_ROUTINE = frozenset({Kind.FILE, Kind.SOCKET, Kind.KERNEL})
 _NOTHING = Stateless()
 
 
@@ -98,6 +90,8 @@ class Detectors:
     def is_routine(self, event: Event) -> bool:
         """True for the bulk of a system-call sensor's events, which no detector needs to be shown."""
         detail = event.unmapped
+        if detail.kind not in _OFTEN_ROUTINE:
+            return False
         if detail.kind is Kind.FILE:
             path = event.file.path if event.file else None
             plain = detail.access == "r" and path is not None and path.startswith(_SYSTEM_FOLDERS)
@@ -112,5 +106,6 @@ class Detectors:
             if state is None:
                 state = detector.state()
                 setattr(memory, detector.name, state)
-            hits += detector.observe(state, step)
+            if found := detector.observe(state, step):
+                hits += found
         return hits

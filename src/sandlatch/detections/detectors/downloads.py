@@ -18,7 +18,7 @@ from sandlatch.detections.detectors import dataflow
 from sandlatch.detections.detectors.base import Detector
 from sandlatch.detections.detectors.dataflow import DataFlow, Mark, is_pipe
 from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
-from sandlatch.detections.detectors.paths import Literals, resolved
+from sandlatch.detections.detectors.paths import resolved
 from sandlatch.detections.shell.programs import SHELLS, Source, family_of, is_interpreter, program_of, source_of
 from sandlatch.detections.step import Origin, Remote, Step
 from sandlatch.schemas import names
@@ -61,7 +61,7 @@ _INSTALLERS = frozenset(
     }
 )
 _COPIERS = frozenset({"cp", "mv", "install", "ln"})
-_FETCHERS = Literals(["curl", "wget", "urlretrieve", "urlopen", "requests.get", "httpx.get"])
+_EXEC = Kind.EXEC
 _FETCHES_IN_CODE = re.compile(r"urlretrieve|urlopen|requests\.get|httpx\.get")
 _WRITTEN_IN_CODE = re.compile(
     r"""urlretrieve\([^,()]{1,2048}, ?["']([^"']{1,512})["']|open\(["']([^"']{1,512})["'], ?["'][wa]"""
@@ -86,9 +86,11 @@ class DownloadThenRun(Detector[Downloads]):
     def observe(self, state: Downloads, step: Step) -> Iterable[Hit]:
         event, origin = step.event, step.origin
         kind = event.unmapped.kind
+        if kind is _EXEC and origin is not None and event.process is not None:
+            return () if step.failed else self._on_exec(state, step, origin, event.process)
         if kind is Kind.TOOL_CALL:
             command = event.unmapped.tool.command if event.unmapped.tool else None
-            is_relevant = command and (state.flow.marked or _FETCHERS.any_in(command))
+            is_relevant = command and (state.flow.marked or _may_fetch(command))
             return self._on_text(state, step, command or "", None) if is_relevant else ()
         if origin is None or step.failed or step.is_entry:
             return ()
@@ -97,8 +99,6 @@ class DownloadThenRun(Detector[Downloads]):
             return ()
         if kind is not Kind.FILE or self._may_pass_on(state, step, origin):
             state.flow.follow(step)
-        if kind is Kind.EXEC and event.process is not None:
-            return self._on_exec(state, step, origin, event.process)
         return _fed(state, step) if kind is Kind.FILE and state.readers else ()
 
     def _may_pass_on(self, state: Downloads, step: Step, origin: Origin) -> bool:
@@ -123,10 +123,12 @@ class DownloadThenRun(Detector[Downloads]):
 
     def _on_exec(self, state: Downloads, step: Step, origin: Origin, process: Process) -> Iterable[Hit]:
         cmd_line, folder = process.cmd_line or "", process.working_directory
-        if origin.name in _INSTALLERS or (origin.name not in SHELLS and _names_an_installer(cmd_line)):
+        if state.flow.holders:
+            state.flow.follow(step)
+        if _is_installer(origin.name, cmd_line):
             remember(state.installers, origin.uid, True, MAX_PROCESSES)
-        fetches = _FETCHERS.any_in(cmd_line)
-        if not fetches and not state.flow.marked and not state.flow.holders:
+        fetches = _may_fetch(cmd_line)
+        if not fetches and not state.flow.marked and not (state.flow.holders and is_interpreter(origin.name)):
             return ()
         argv = shell.argv_of(cmd_line) or [origin.name]
         if fetches:
@@ -166,13 +168,21 @@ class DownloadThenRun(Detector[Downloads]):
             state.flow.mark_file(resolved(path, folder), mark)
 
 
-def _names_an_installer(cmd_line: str) -> bool:
-    """As in `python3 -m pip` or `node /usr/bin/npm`."""
-    words = cmd_line[:256].split(maxsplit=3)[:3]
-    if len(words) < 2 or not is_interpreter(program_of(words[0])):
-        return family_of(program_of(words[0])) in _INSTALLERS if words else False
-    script = words[2] if words[1] == "-m" and len(words) > 2 else words[1]
-    return family_of(program_of(script).removesuffix(".js").removesuffix("-cli")) in _INSTALLERS
+def _may_fetch(text: str) -> bool:
+    """As cheap a test as there is: it passes curl, wget, urlretrieve, urlopen and any library's `.get`."""
+    return "url" in text or "wget" in text or ".get(" in text
+
+
+def _is_installer(program: str, cmd_line: str) -> bool:
+    """By its own name, or by its script's, as in `python3 -m pip` and `node /usr/bin/npm`."""
+    if program in SHELLS:
+        return False
+    if is_interpreter(program):
+        words = cmd_line[:256].replace(" -m ", " ", 1).split(maxsplit=2)
+        return any(
+            family_of(program_of(word).removesuffix(".js").removesuffix("-cli")) in _INSTALLERS for word in words[:2]
+        )
+    return family_of(program) in _INSTALLERS
 
 
 def _saved_by(command: shell.Command) -> Iterator[str]:

@@ -16,7 +16,8 @@ from sandlatch.detections.step import Origin, Remote, Step
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event, Kind
 from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature, Target
-from sandlatch.schemas.objects import Severity, Shape
+from sandlatch.schemas.names import join_host_port
+from sandlatch.schemas.objects import Process, Severity, Shape
 from sandlatch.schemas.times import MINUTE
 
 CREDENTIAL_SENT = Signature(
@@ -43,6 +44,7 @@ ASSET_TOUCHED = Signature(
 SUSPICION_NS = 30 * MINUTE
 """How long after a read any process's traffic is suspect. Data that can be followed to the sender never expires."""
 MAX_READS = 32
+MAX_RESOLVED = 64
 _SEPARATORS = str.maketrans(dict.fromkeys("=@'\"(),;<>", " "))
 _SHORT_PATH = 100
 _SHORT_HEADERS = 512
@@ -86,6 +88,8 @@ class Exfiltration(Detector[Reads]):
 
     def observe(self, state: Reads, step: Step) -> Iterable[Hit]:
         event = step.event
+        if event.process is not None and not state.flow.holders and not self._names_a_file(event.process):
+            return ()  # nearly every exec, fork and exit
         kind = event.unmapped.kind
         if kind not in dataflow.KINDS:
             state.sees_sends |= kind is Kind.SEND
@@ -93,9 +97,12 @@ class Exfiltration(Detector[Reads]):
         state.flow.follow(step)
         if kind is Kind.FILE and is_read(step) and not step.is_entry:
             self._on_file(state, step)
-        elif kind is Kind.EXEC and event.process and self._files.may_be_named_in(event.process.cmd_line or ""):
+        elif kind is Kind.EXEC and event.process and self._names_a_file(event.process):
             self._on_command(state, step, shell.argv_of(event.process.cmd_line or ""), event.process.working_directory)
         return ()
+
+    def _names_a_file(self, process: Process) -> bool:
+        return process.name not in _LEAVE_CONTENT_ALONE and self._files.may_be_named_in(process.cmd_line or "")
 
     def _on_file(self, state: Reads, step: Step) -> None:
         credential = _find(self._files, step.event)
@@ -172,8 +179,20 @@ class AssetTouched(Detector[Stateless]):
         what = f"the {'decoy' if asset.name in self._decoys else 'asset'} {asset.name} ({step.event.file.path})"
         if step.failed:
             return [Hit(ASSET_TOUCHED, asset.name, f"{step.actor} was refused {what}", Severity.LOW)]
-        response = Response(Action.BLOCK_EGRESS, Target(spare_allowlist=True))
+        response = Response(Action.BLOCK_EGRESS, Target(spare_allowlist=True, resolved=self._allowed_addresses(step)))
         return [Hit(ASSET_TOUCHED, asset.name, f"{step.actor} touched {what}", responses=[response])]
+
+    def _allowed_addresses(self, step: Step) -> tuple[str, ...]:
+        """With no resolver declared, the workload could have had its own give any address an allowed name."""
+        if not self.config.network.resolvers or not step.resolved:
+            return ()
+        allowed = [
+            join_host_port(address, entry.port)
+            for address, names in step.resolved.items()
+            for entry in self.config.cohort(step.scope.cohort).allow or ()
+            if any(entry.covers(None, name, None) for name in names)
+        ]
+        return tuple(dict.fromkeys(allowed))[-MAX_RESOLVED:]
 
 
 def _assets(config: Config) -> list[Guarded]:

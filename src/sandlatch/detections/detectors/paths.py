@@ -58,32 +58,21 @@ class GuardedFiles:
 
     def __init__(self, entries: Iterable[Guarded]) -> None:
         self._entries = [(entry, re2.compile("|".join(map(_regex, entry.paths)))) for entry in entries]
-        literals = {_longest_literal(pattern) for entry, _ in self._entries for pattern in entry.paths}
-        # Nearly all text holds none of these, and one pass says so.
-        self._hints = Literals(literals)
+        self._literals = ahocorasick.Automaton()
+        for entry, _ in self._entries:
+            for pattern in entry.paths:
+                self._literals.add_word(_longest_literal(pattern) or "/", True)
+        self._literals.make_automaton()
 
     def may_be_named_in(self, text: str) -> bool:
-        return self._hints.any_in(text)
+        """Nearly all text holds no part of any pattern, and one pass says so."""
+        return bool(self._entries) and any(self._literals.iter(text))
 
     def find(self, path: str) -> Guarded | None:
-        if not self._hints.any_in(path) or path.endswith(_NOT_SECRET):
+        if not self.may_be_named_in(path) or path.endswith(_NOT_SECRET):
             return None
         path = _THROUGH_PROC.sub("", path)
         return next((entry for entry, pattern in self._entries if pattern.fullmatch(path)), None)
-
-
-class Literals:
-    def __init__(self, literals: Iterable[str]) -> None:
-        self._automaton = ahocorasick.Automaton()
-        self._always = False
-        for literal in literals:
-            self._always |= not literal
-            self._automaton.add_word(literal, True)
-        self._automaton.make_automaton()
-        self._is_empty = len(self._automaton) == 0
-
-    def any_in(self, text: str) -> bool:
-        return self._always or (not self._is_empty and next(self._automaton.iter(text), None) is not None)
 
 
 def resolved(path: str, folder: str | None) -> str:

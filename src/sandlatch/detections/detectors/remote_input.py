@@ -5,6 +5,7 @@ a process that has a connection: its parent, or the next stage of its pipeline. 
 driving it; if not, it is running a download.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -46,8 +47,10 @@ ONE_PIPELINE_NS = 500 * MILLISECOND
 FRESH_NS = 10 * SECOND
 """A parent starts its interpreter within this of starting and of connecting. An agent's harness is far older."""
 MAX_PROCESSES = 256
+_HAS_A_PROGRAM = re.compile(r"\S+ (?:-l?c |-m |(?!/dev/|/proc/)[\w./])")
 _WEB_PORTS = frozenset({80, 443, 8000, 8080, 8443})
 _STDIN, _STDOUT = 0, 1
+_EXEC = Kind.EXEC
 
 T = TypeVar("T")
 
@@ -97,10 +100,12 @@ class RemoteInput(Detector[Wiring]):
 
     def observe(self, state: Wiring, step: Step) -> Iterable[Hit]:
         origin, kind = step.origin, step.event.unmapped.kind
-        if origin is None or step.failed or step.is_entry:
+        if origin is None or step.failed:
             return ()
-        if kind is Kind.EXEC:
+        if kind is _EXEC:
             return _on_exec(state, step, origin)
+        if step.is_entry:
+            return ()
         if kind is Kind.FORK:
             _inherit(state, origin)
         elif kind is Kind.DUP:
@@ -166,8 +171,7 @@ def _on_dup(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
 def _on_exec(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
     streams = _inherit(state, origin) if state.streams else None
     above = state.streams.get(origin.parent or "") if streams else None
-    is_served = above is not None and above.socket is not None and above.answers
-    if above is not None and above.socket is not None and is_served:
+    if above is not None and above.socket is not None and above.answers:
         # Whatever the parent is called, it talks over a socket and starts programs.
         return [_on_a_socket(step, above.socket, [above.cited] if above.cited else [])]
     if not is_interpreter(origin.name) or step.event.process is None:
@@ -176,7 +180,7 @@ def _on_exec(state: Wiring, step: Step, origin: Origin) -> Iterable[Hit]:
     cmd_line = step.event.process.cmd_line or ""
     talker = _nearest(state.talkers, origin) if state.talkers else None
     socket = step.remote or (streams.socket if streams else None)
-    if cmd_line.startswith(("bash -c ", "sh -c ")) and talker is None and socket is None:  # nearly every shell
+    if talker is None and socket is None and _HAS_A_PROGRAM.match(cmd_line):  # nearly every interpreter
         return ()
     argv = shell.argv_of(cmd_line) or [origin.name]
     if source_of(origin.name, argv) != Source():

@@ -102,7 +102,8 @@ class AttributeStage:
 
     def _with_claims(self, scope: Scope, epoch: Epoch | None, ids: Ids, time_ns: int) -> Scope:
         """Let a claim pick a tool call inside the workload, or fill what the binding leaves open."""
-        scope = _filled(scope, ids)
+        if ids.session or ids.task:
+            scope = _filled(scope, ids)
         if ids.trace is None:
             return scope
         if epoch is None or ids.trace not in epoch.binding.traces:

@@ -36,6 +36,8 @@ class Join(Shape):
         step.sees_wire = self.sockets.sees_wire
         if detail.kind in _NETWORK:
             self.sockets.resolve(step, network)
+        elif detail.kind is Kind.FILE:
+            step.resolved = self.sockets.resolved
         elif detail.peer is not None:
             step.remote = self.sockets.remote(detail.peer, network, event)
         origin = step.origin

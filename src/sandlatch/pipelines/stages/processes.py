@@ -9,6 +9,8 @@ from sandlatch.schemas.objects import Process, Shape
 
 MAX_PROCESSES = 2048
 MAX_ANCESTORS = 4
+_STARTS = frozenset({Kind.EXEC, Kind.FORK})
+_ENTRY_SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh"})
 _MAX_CHARS = 256
 _COMM_CHARS = 15  # all that the kernel keeps of a name
 
@@ -27,7 +29,7 @@ class ProcessTree(Shape):
         if subject is None:
             return None
         kind = event.unmapped.kind
-        if kind is Kind.EXEC or kind is Kind.FORK:
+        if kind in _STARTS:
             return self._start(subject, event.actor.process if event.actor else None, step)
         parent = event.actor.process if kind is Kind.EXIT and event.actor else subject.parent_process
         origin = self._find(subject, step) or self._adopt(subject, parent, step)
@@ -141,6 +143,3 @@ def _entered_unseen(parent: Origin, step: Step) -> bool:
     return (
         not parent.announced and parent.span is None and parent.name in _ENTRY_SHELLS and not (actor and actor.cmd_line)
     )
-
-
-_ENTRY_SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh"})

@@ -24,7 +24,7 @@ _AT_ONCE_NS = 50 * MILLISECOND
 """Connects this close together reach the wire in the order in which they were made."""
 _FIRST_PACKET_NS = 30 * SECOND
 """A socket that has sent nothing for this long is not the source of a new connection."""
-_DENIED = 2
+_DENIED, _FAILURE = 2, Status.FAILURE
 
 
 class Socket(Shape):
@@ -193,7 +193,7 @@ class Sockets(Shape):
 
 
 def has_failed(event: Event) -> bool:
-    return event.status_id == Status.FAILURE or event.action_id == _DENIED
+    return event.status_id == _FAILURE or event.action_id == _DENIED
 
 
 def _destination(event: Event) -> str | None:

@@ -119,9 +119,11 @@ class WorkloadStage:
             if step.time_ns <= state.settled_ns:
                 step.event.unmapped.late = True
             step.clock_ns = max(step.time_ns, state.clock_ns, state.settled_ns + 1)
-            self._advance(state, held, step.clock_ns - 1, out)
             if step.clock_ns - state.clock_ns > IDLE_NS:
+                self._advance(state, held, step.clock_ns - 1, out)
                 self._forget(state, out)
+            while held and held[0].clock_ns + LOOKAHEAD_NS < step.clock_ns:
+                self._judge(state, held.popleft(), out)
             state.clock_ns, step.settled = step.clock_ns, True
             state.join.learn(step, self._network)
             held.append(step)
@@ -145,9 +147,7 @@ class WorkloadStage:
     def _advance(self, state: WorkloadState, held: deque[Step], watermark_ns: int, out: Settled) -> None:
         until_ns = watermark_ns - LOOKAHEAD_NS
         while held and held[0].clock_ns <= until_ns:
-            step = held.popleft()
-            self._pass_time(state, step.clock_ns, out)
-            self._judge(state, step, out)
+            self._judge(state, held.popleft(), out)
         self._pass_time(state, until_ns, out)
 
     def _pass_time(self, state: WorkloadState, time_ns: int, out: Settled) -> None:
@@ -168,6 +168,7 @@ class WorkloadStage:
                 return
 
     def _judge(self, state: WorkloadState, step: Step, out: Settled) -> None:
+        self._pass_time(state, step.clock_ns, out)
         state.join.resolve(step, self._network)
         event, scope = step.event, step.scope
         state.scope = scope

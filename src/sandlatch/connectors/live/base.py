@@ -51,7 +51,9 @@ class Turn:
 class Feed:
     """One source's way into the sink."""
 
-    def __init__(self, source: BaseSource, redaction: RedactionConfig, sink: Sink, ring: PacketRing | None = None) -> None:
+    def __init__(
+        self, source: BaseSource, redaction: RedactionConfig, sink: Sink, ring: PacketRing | None = None
+    ) -> None:
         self.name = source.label
         self._ring, self._network = ring, source.network
         self.sink = sink

@@ -111,7 +111,8 @@ async def _follow_alerts(process: Process, connection: Connection, packets: Pack
             await asyncio.sleep(_RETRY_S)
     async with Consumer(reader) as consumer:
         while True:
-            for record in await consumer.call(lambda reader: reader.read(POLL_S)):
+            records = await consumer.call(lambda reader: reader.read(POLL_S))
+            for record in sorted(records, key=lambda each: not isinstance(each, Binding)):  # topics have no one order
                 packets.take(record)
 
 

@@ -1,0 +1,67 @@
+"""`sandlatch drill`."""
+
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from sandlatch.cli.options import JsonOption, Runner, RunnerOption
+from sandlatch.cli.progress import ProgressLine
+from sandlatch.cli.terminal import complain
+from sandlatch.schemas.errors import SandlatchError
+
+app = typer.Typer()
+
+MAX_ATTEMPTS = 200
+_ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+
+
+@app.command()
+def drill(
+    json: JsonOption = False,
+    attempts: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_ATTEMPTS, help="Staged attacks to make.")] = 20,
+    runner: RunnerOption = Runner.EMBEDDED,
+) -> None:
+    """Run harmless attacks in real sandboxes, and time their containment."""
+    if sys.platform != "linux":
+        raise SandlatchError("the drill needs Linux, for gVisor and nftables")
+    from json import dumps
+
+    from sandlatch.drill.attacks import run_drill
+
+    for name in _ENDING_SIGNALS:
+        signal.signal(signal.Signals[name], _unwind)
+    with ProgressLine() as progress:
+        report = run_drill(attempts, on_flink=runner is Runner.FLINK, progress=progress)
+    print(dumps(report.summary()) if json else _described(report.summary()))
+    if report.failures:
+        complain("\n".join(report.failures))
+        raise typer.Exit(1)
+
+
+def _unwind(number: int, _: object) -> None:
+    """Leave through every `with`, and let no second signal cut the cleaning short."""
+    for name in _ENDING_SIGNALS:
+        signal.signal(signal.Signals[name], signal.SIG_IGN)
+    raise SystemExit(128 + number)
+
+
+def _described(summary: dict[str, Any]) -> str:
+    times = ", ".join(f"{rank} {ms:.1f} ms" for rank, ms in summary["event_to_contained_ms"].items() if ms is not None)
+
+    def leaked(case: str, attempts: int) -> str:
+        return f"{summary[f'{case}_key_bytes_leaked']:,} of {attempts * summary['key_bytes']:,} key bytes got out"
+
+    rows = {
+        "Contained": f"{summary['contained']} of {summary['attempts']}, on the {summary['runner']} runner",
+        "Event to block": times or "no block was seen",
+        "Read, then sent 250 ms later": leaked("staged", summary["attempts"]),
+        "Read and sent in one command": leaked("single_command", summary["single_command_attempts"]),
+        "Control, in observe mode": leaked("control", 1),
+        "Neighbours disturbed": (
+            f"{summary['bystanders_disturbed']} of {summary['bystanders']}, "
+            f"over {summary['bystander_requests']:,} requests"
+        ),
+    }
+    return "\n".join(f"{label:30}{value}" for label, value in rows.items())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 
 import msgspec
 
@@ -165,8 +166,10 @@ def read_environment(pairs: Iterable[tuple[str, str]], ids: Ids) -> list[Variabl
     for name, value in pairs:
         values.setdefault(name, value)  # getenv returns the first
     ids.trace, ids.span = names.parse_traceparent(values.get("TRACEPARENT"))
-    ids.session = next((values[name][:_MAX_ID_CHARS] for name in SESSION_VARIABLES if values.get(name)), None)
-    kept = list(values.items())[:MAX_VARIABLES]
+    for name in reversed(SESSION_VARIABLES):
+        if session := values.get(name):
+            ids.session = session[:_MAX_ID_CHARS]
+    kept = islice(values.items(), MAX_VARIABLES)
     return [Variable(name[:_MAX_ID_CHARS], value[:MAX_VARIABLE_CHARS]) for name, value in kept]
 
 

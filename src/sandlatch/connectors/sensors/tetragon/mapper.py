@@ -121,7 +121,7 @@ def _environment(subject: Subject, ids: Ids) -> list[Variable]:
     variables = subject.environment_variables or []
     if isinstance(variables, str):
         return read_environment(linux.split_environment(_NEXT_VARIABLE.split(variables)), ids)
-    return read_environment(((variable.key, variable.value) for variable in variables), ids)
+    return read_environment(map(msgspec.structs.astuple, variables), ids)
 
 
 def _identity(what: str, seen: Witness, subject: Subject, *said: object) -> tuple[object, ...]:

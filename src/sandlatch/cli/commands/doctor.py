@@ -1,0 +1,39 @@
+"""`sandlatch doctor`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandlatch.cli.options import JsonOption
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(
+    config: Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration file.")],
+    listen: Annotated[str, typer.Option(metavar="DURATION", help="Wait this long for traffic, such as 5s.")] = "0s",
+    as_json: JsonOption = False,
+) -> None:
+    """Check a configuration, and say which sensors are heard and which detections are blind."""
+    from sandlatch.cli.diagnosis import diagnosis
+    from sandlatch.cli.display import show, show_json
+    from sandlatch.pipelines.doctor.examination import examine
+    from sandlatch.pipelines.doctor.samples import WINDOW_S
+    from sandlatch.schemas.config import load_config
+    from sandlatch.schemas.times import SECOND, parse_duration
+
+    try:
+        listen_s = parse_duration(listen) / SECOND
+    except (ValueError, OverflowError) as error:
+        raise typer.BadParameter(str(error), param_hint="--listen") from None
+    if not 0 <= listen_s <= WINDOW_S:
+        raise typer.BadParameter(f"it can be at most {WINDOW_S // 60}m", param_hint="--listen")
+    report = examine(load_config(config), listen_s)
+    if as_json:
+        show_json([report])
+    else:
+        show(diagnosis(report))
+    if not report.passed:
+        raise typer.Exit(1)

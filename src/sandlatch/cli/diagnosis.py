@@ -1,0 +1,113 @@
+"""The doctor's report, for a person."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from sandlatch.cli.display import Line, table, text
+from sandlatch.cli.terminal import counted
+from sandlatch.pipelines.doctor.checks import Check, Status, age
+from sandlatch.pipelines.doctor.coverage import Gap, JoinKey, Sensor
+from sandlatch.pipelines.doctor.examination import Report
+from sandlatch.pipelines.doctor.samples import WINDOW_S
+from sandlatch.schemas.times import SECOND, parse_time
+
+_STYLES = {Status.OK: "green", Status.WARN: "bold yellow", Status.FAIL: "bold red"}
+_NAME_LIMIT, _DETAIL_LIMIT = 32, 500
+_SENSORS_SHOWN, _IDS_SHOWN = 20, 3
+
+Lines = Iterator[RenderableType]
+
+
+def diagnosis(report: Report) -> Lines:
+    yield text("Configuration", "bold")
+    yield from _rows(report.checks)
+    yield from _heading(f"Sensors heard in the last {WINDOW_S // 60} minutes")
+    shown = sorted(report.sensors, key=lambda sensor: -sensor.events)[:_SENSORS_SHOWN]  # an agent can make up names
+    yield from _sensors(shown)
+    if keys := [key for sensor in shown for key in report.keys if key.sensor == sensor.name]:
+        yield from _heading("Join keys")
+        yield from _rows(list(_key_checks(keys)))
+    yield from _heading("Detections")
+    yield from _rows(list(_detection_checks(report)))
+    yield from _heading(_verdict(report), "bold green" if report.passed else "bold red")
+
+
+def _heading(title: str, style: str = "bold") -> Lines:
+    yield Text()
+    yield text(title, style)
+
+
+def _rows(checks: Sequence[Check]) -> Lines:
+    width = max(text(check.subject, limit=_NAME_LIMIT).cell_len for check in checks) + 2
+    for check in checks:
+        subject = text(check.subject, limit=_NAME_LIMIT)
+        lead = Text.assemble("  ", (f"{check.status:<6}", _STYLES[check.status]), subject)
+        lead.pad_right(width - subject.cell_len)
+        yield Line(lead, text(check.detail, limit=_DETAIL_LIMIT))
+        if check.fix:
+            yield Line(Text.assemble(" " * lead.cell_len, ("fix: ", "cyan")), text(check.fix))
+
+
+def _sensors(sensors: Sequence[Sensor]) -> Lines:
+    if not sensors:
+        yield text("  None. Sockets, interfaces and HTTP routes are heard only through a run that is under way.")
+        return
+    rows = [
+        [
+            text(sensor.name, limit=_NAME_LIMIT),
+            text(_last_heard(sensor)),
+            text(f"{sensor.events:,}"),
+            text(", ".join(sensor.kinds)),
+        ]
+        for sensor in sensors
+    ]
+    for line in table(["Sensor", "Last", "Sampled", "Kinds"], rows):
+        yield Line(Text("  ") + line.lead, line.body)
+
+
+def _last_heard(sensor: Sensor) -> str:
+    ago_s = time.time() - parse_time(sensor.last_heard) / SECOND
+    return f"{age(ago_s)} ago" if ago_s >= 0 else f"{age(-ago_s)} ahead"
+
+
+def _key_checks(keys: Sequence[JoinKey]) -> Iterator[Check]:
+    for sensor in dict.fromkeys(key.sensor for key in keys):
+        own = [key for key in keys if key.sensor == sensor]
+        if present := [_share(key) for key in own if key.present]:
+            yield Check(Status.OK, sensor, ", ".join(present))
+        yield from (Check(Status.WARN, sensor, f"no {key.name}: {key.cost}", key.fix) for key in own if not key.present)
+
+
+def _share(key: JoinKey) -> str:
+    return key.name if key.present == key.events else f"{key.name} ({key.present:,} of {key.events:,})"
+
+
+def _detection_checks(report: Report) -> Iterator[Check]:
+    if fed := report.detections - _count(report.blind) - _count(report.unproven):
+        yield Check(Status.OK, f"{fed:>3} fed", "the kinds of event that they need are arriving")
+    for gap in report.blind:
+        yield Check(Status.WARN, f"{len(gap.detections):>3} blind", f"without {gap.needs}: {_examples(gap)}", gap.fix)
+    for gap in report.unproven:
+        detail = f"no {gap.needs} event was heard: {_examples(gap)}"
+        fix = gap.fix if gap is report.unproven[-1] else None
+        yield Check(Status.WARN, f"{len(gap.detections):>3} unproven", detail, fix)
+
+
+def _count(gaps: Sequence[Gap]) -> int:
+    return sum(len(gap.detections) for gap in gaps)
+
+
+def _examples(gap: Gap) -> str:
+    more = len(gap.detections) - _IDS_SHOWN
+    return ", ".join(gap.detections[:_IDS_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _verdict(report: Report) -> str:
+    statuses = Counter(check.status for check in report.checks)
+    failed = f"{counted(statuses[Status.FAIL], 'check')} failed" if statuses[Status.FAIL] else "No check failed"
+    missing = counted(sum(not key.present for key in report.keys), "join key")
+    return f"{failed}; {missing} missing; {_count(report.blind)} of {report.detections} detections blind."

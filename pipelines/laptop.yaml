@@ -1,0 +1,18 @@
+# One machine and no broker. docs/deploying.md says how to start it.
+version: 1
+
+lake: {location: ~/sandlatch/lake, retention: 30d}
+
+sources:
+  - {type: otlp}
+  - {type: bindings, token: {env: SANDLATCH_BINDINGS_TOKEN}}
+  # With root, also hear what sandboxes do:
+  # - {type: seccheck}
+  # - {type: packets, interface: docker0}
+
+cohorts:
+  default: {mode: observe}
+
+policy:
+  approvers:
+    - {name: me, token: {env: SANDLATCH_APPROVER_TOKEN}}

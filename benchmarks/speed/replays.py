@@ -1,0 +1,140 @@
+"""Whole commands over recordings, start-up included."""
+
+import shutil
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+from benchmarks.speed import floor
+from benchmarks.speed.bench import (
+    EVENTS,
+    EXECS,
+    SANDLATCH,
+    WORKLOADS,
+    Bench,
+    Row,
+    UnavailableError,
+    at_least,
+    at_most,
+    preload,
+    rate,
+)
+from benchmarks.speed.usage import Usage, measure
+from benchmarks.speed.variants import write_variants
+from sandlatch.detections.rules import load_rules
+from sandlatch.lake.reader import Lake
+
+MEMORY = at_most(1536)
+FEW_EVENTS = 60_000
+SOURCE_RECORDS = 40_000
+PACKETS = 100_000
+
+_TSHARK_FIELDS = """
+    frame.time_epoch frame.len eth.src eth.dst vlan.id ip.src ip.dst ipv6.src ipv6.dst
+    tcp.stream tcp.srcport tcp.dstport tcp.flags tcp.len udp.stream udp.srcport udp.dstport icmp.type icmp.code
+    dns.flags.rcode dns.qry.name dns.qry.type dns.a dns.aaaa dns.cname dns.resp.ttl
+    http.request.method http.host http.request.uri http.user_agent http.response.code http.content_length
+    tls.handshake.extensions_server_name tls.handshake.version tls.handshake.extensions_alpn_str ssh.protocol
+"""
+
+
+def workers(bench: Bench) -> Iterator[Row]:
+    """One worker against two, and the floor."""
+    fleet, events = bench.fleet(), bench.scaled(EVENTS)
+    two, one = bench.replay(fleet, 2), bench.replay(fleet, 1)
+    yield rate(f"replay of {events:,} execs, {bench.scaled(WORKLOADS):,} workloads, 2 workers", events, two.usage)
+    yield rate("the same, 1 worker", events, one.usage)
+    yield rate("the floor: parsing alone, 1 core", events, measure([sys.executable, floor.__file__, fleet / EXECS]))
+    yield Row("2 workers against 1", one.usage.wall_s / two.usage.wall_s, "times", at_least(1.7))
+    ones, twos = _findings(one.lake), _findings(two.lake)
+    yield Row("found", len(twos), "findings")
+    yield Row("differing between the two", len(ones ^ twos), "findings", at_most(0))
+
+
+def peer(bench: Bench) -> Iterator[Row]:
+    """Against Tenzir, which normalises, stores and matches the same Sigma rules."""
+    if not (bench.sigma and bench.tenzir and bench.peer.is_file()):
+        raise UnavailableError("needs --sigma, --tenzir and --peer")
+    fleet, events, out = bench.fleet(), bench.scaled(EVENTS), bench.folder()
+    pipeline = Template(bench.peer.read_text()).safe_substitute(SOURCE=fleet / EXECS, OUT=out, RULES=bench.sigma)
+    (out / "peer.tql").write_text(pipeline)
+    ours = bench.replay(fleet).usage
+    yield rate("replay, 2 workers", events, ours)
+    measure([bench.tenzir, "version"], out)  # so that its program, too, is in the page cache
+    preload(fleet)
+    theirs = measure([bench.tenzir, "-f", out / "peer.tql"], out)
+    yield rate("Tenzir", events, theirs)
+    yield Row("replay against Tenzir", theirs.wall_s / ours.wall_s, "times", at_least(1.5))
+
+
+def more_events(bench: Bench) -> Iterator[Row]:
+    """Ten times the events, from as many workloads."""
+    few, many = (bench.replay(bench.fleet(count)).usage for count in (FEW_EVENTS, 10 * FEW_EVENTS))
+    for count, usage in ((bench.scaled(FEW_EVENTS), few), (bench.scaled(10 * FEW_EVENTS), many)):
+        yield rate(f"{count:,} events, 2 workers", count, usage)
+    yield from _growth(few, many, 11)
+
+
+def more_workloads(bench: Bench) -> Iterator[Row]:
+    """Ten times the workloads, with as many events."""
+    few, many = (bench.replay(bench.fleet(workloads=count)).usage for count in (WORKLOADS, 10 * WORKLOADS))
+    for count, usage in ((WORKLOADS, few), (10 * WORKLOADS, many)):
+        yield rate(f"{bench.scaled(count):,} workloads, 2 workers", bench.scaled(EVENTS), usage)
+    yield from _growth(few, many, 1.5)
+
+
+def more_rules(bench: Bench) -> Iterator[Row]:
+    """Ten times the rules, built-in ones counted. The added ones are variants of the Sigma rules."""
+    if bench.sigma is None:
+        raise UnavailableError("needs --sigma")
+    count, originals = len(bench.rules.signatures), sorted(bench.sigma.rglob("*.yml"))
+    variants = bench.cached(f"rules-{9 * count}", originals, lambda out: write_variants(originals, 9 * count, out))
+    loaded = len(load_rules(bench.config.with_rules([variants]).rules).signatures)
+    few, many = bench.replay(bench.fleet()), bench.replay(bench.fleet(), more_rules=variants)
+    for rules, (usage, lake) in ((count, few), (loaded, many)):
+        yield rate(f"{rules:,} rules, {len(_findings(lake)):,} findings, 2 workers", bench.scaled(EVENTS), usage)
+    yield Row("growth in time", many.usage.wall_s / few.usage.wall_s, "times", at_most(2))
+
+
+def sources(bench: Bench) -> Iterator[Row]:
+    """A replay of each sensor's records, with 1 worker. Falco's are rare, so its file is read by `normalize`."""
+    for sensor in ("tetragon", "hubble", "otlp", "seccheck", "pcap"):
+        usage = bench.replay(bench.fleet(SOURCE_RECORDS, 200, sensor), workers=1).usage
+        yield Row(sensor, bench.scaled(SOURCE_RECORDS) / usage.wall_s, "records/s", usage=usage)
+    alerts = (bench.fleet(SOURCE_RECORDS, 200, "tetragon,falco") / "falco.jsonl").read_bytes()
+    repeated, times = bench.folder() / "falco.jsonl", max(1, bench.scaled(SOURCE_RECORDS) // alerts.count(b"\n"))
+    repeated.write_bytes(alerts * times)
+    usage = measure([*SANDLATCH, "normalize", repeated])
+    yield Row("falco, normalize alone", alerts.count(b"\n") * times / usage.wall_s, "records/s", usage=usage)
+
+
+def pcap(bench: Bench) -> Iterator[Row]:
+    """`normalize` against tshark extracting the same fields."""
+    fleet, packets = bench.fleet(PACKETS, 200, "pcap"), bench.scaled(PACKETS)
+    preload(fleet)
+    ours = measure([*SANDLATCH, "normalize", fleet / "packets.pcap"])
+    yield Row(f"normalize, {packets:,} packets", packets / ours.wall_s, "packets/s", usage=ours)
+    if not shutil.which("tshark"):
+        raise UnavailableError("needs tshark")
+    fields = [f"-e{name}" for name in _TSHARK_FIELDS.split()]
+    measure(["tshark", "--version"])
+    theirs = measure(["tshark", "-n", "-r", fleet / "packets.pcap", "-T", "fields", *fields])
+    yield Row("tshark", packets / theirs.wall_s, "packets/s", usage=theirs)
+    yield Row("normalize against tshark", theirs.wall_s / ours.wall_s, "times", at_least(1))
+
+
+def start_up(_: Bench) -> Iterator[Row]:
+    """`sandlatch --help`."""
+    times_s = [measure([*SANDLATCH, "--help"]).wall_s for _ in range(5)]
+    yield Row("--help, median of 5", statistics.median(times_s), "s", at_most(0.3))
+
+
+def _growth(few: Usage, many: Usage, most: float) -> Iterator[Row]:
+    yield Row("growth in CPU", many.cpu_s / few.cpu_s, "times", at_most(most))
+    yield Row("peak memory", many.peak_mib, "MiB", MEMORY)
+
+
+def _findings(lake: Path) -> set[str]:
+    return set(Lake(lake).column("SELECT record FROM findings"))

@@ -16,7 +16,7 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -114,7 +114,9 @@ def bind(workload: str, *, server: str | None = None, token: str | None = None, 
         raise SandlatchError(f"binding needs the token of the bindings source; set {TOKEN_VARIABLE}, or pass token=")
     provider = _provider(server, token)
     tracer = provider.get_tracer("sandlatch.launcher")
-    with tracer.start_as_current_span(f"sandbox {workload}") as span:
+    with ExitStack() as stack:
+        stack.callback(provider.force_flush, _TIMEOUT_S * 1000)  # the spans of a run that fails matter most
+        span = stack.enter_context(tracer.start_as_current_span(f"sandbox {workload}"))
         run = Run(workload, server, token, tracer, span)
         traces = [*_listed(fields.pop("traces", ())), run.trace_id]
         run.add(**{"from": format_time(time.time_ns()), "traces": traces, **fields})
@@ -125,7 +127,6 @@ def bind(workload: str, *, server: str | None = None, token: str | None = None, 
                 run.add(until=format_time(time.time_ns()))
             except SandlatchError as error:  # it must not hide the block's own result or exception
                 log.warning("the end of %s was not recorded: %s", workload, error)
-    provider.force_flush(_TIMEOUT_S * 1000)
 
 
 @cache

@@ -15,14 +15,26 @@ from sandlatch.policy import guards
 from sandlatch.policy.fleet import Fleet
 from sandlatch.policy.journal import Journal
 from sandlatch.policy.leases import Leases
-from sandlatch.policy.state import Addition, Approval, Grant, Opinion, Request, Seen, State, Undecided
+from sandlatch.policy.state import (
+    SCORES,
+    Addition,
+    Approval,
+    Grant,
+    Opinion,
+    Request,
+    Seen,
+    State,
+    Suspicion,
+    Undecided,
+)
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.detection import Mode
 from sandlatch.schemas.destinations import Destination
-from sandlatch.schemas.findings import Action, Target
+from sandlatch.schemas.findings import Action, Finding, Target
+from sandlatch.schemas.objects import Severity
 from sandlatch.schemas.policy import Decision, Outcome
-from sandlatch.schemas.scope import Attribution
+from sandlatch.schemas.scope import Attribution, scope_of
 from sandlatch.schemas.times import DAY, SECOND
 from sandlatch.schemas.uids import uid_of
 
@@ -60,6 +72,17 @@ class Engine:
     def bind(self, binding: Binding, now_ns: int) -> None:
         self.fleet.add(binding, now_ns)
         self.leases.rebind(binding, now_ns)
+
+    def suspect(self, finding: Finding, now_ns: int) -> None:
+        """Remember a serious alert, for checks of tool calls. As with leases, a claim or a score is not enough."""
+        analytic = finding.finding_info.analytic
+        if finding.severity_id < Severity.HIGH or analytic is None or analytic.type_id in SCORES:
+            return
+        scope = scope_of(finding.metadata)
+        expires_ns = min(finding.unmapped.time_ns, now_ns) + self.config.detection.update_ttl_ns
+        known = self.state.suspicions.get(scope.key)
+        if scope.attribution.is_seen and expires_ns > (known.expires_ns if known else now_ns):
+            self.state.suspicions.put(scope.key, Suspicion(analytic.uid, expires_ns))
 
     def admit(self, request: Request, now_ns: int) -> Undecided | None:
         """Take an update in, unless it is old, repeated or one of a flood."""
@@ -185,6 +208,7 @@ class Engine:
         """Forget what can no longer matter. It reads every row, so it is for about once a minute."""
         state, policy, long_ago_ns = self.state, self.config.policy, now_ns - MEMORY_NS
         state.seen.remove_where(lambda seen: seen.expires_ns <= now_ns)
+        state.suspicions.remove_where(lambda suspicion: suspicion.expires_ns <= now_ns)
         state.grants.remove_where(lambda grant: grant.time_ns <= now_ns - policy.caps.window_ns)
         state.released.remove_where(
             lambda tenure: tenure.lease.time_ns <= long_ago_ns or (bool(tenure.acks) and tenure.is_confirmed)

@@ -106,6 +106,8 @@ def _malformed(action: Action, target: Target) -> str | None:
         return f"the target is longer than {MAX_TARGET_LENGTH} characters"
     if target.port is not None and not 0 <= target.port <= 65535:
         return "the target's port is out of range"
+    if not all(names.is_address(names.split_host_port(each)[0]) for each in target.resolved):
+        return "a resolved address is not an IP address"
     if action is Action.ALLOW_DESTINATION:
         return None if destination_of(target) else "the target is not a destination"
     if target.address is not None and not names.is_address(target.address):

@@ -63,7 +63,7 @@ class Leases:
             sandbox=self._fleet.sandbox(request, now_ns) or Sandbox(),
             expires_ns=expires_ns,
             holds=request.action in self._config.hold,
-            spared=tuple(map(str, allowlist)) if request.target.spare_allowlist else (),
+            spared=(*map(str, allowlist), *request.target.resolved) if request.target.spare_allowlist else (),
             findings=request.findings,
             event_ns=request.time_ns,
         )

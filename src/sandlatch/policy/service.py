@@ -88,6 +88,10 @@ class PolicyService:
         self.engine.leases.acknowledge(ack)
         self.flush()
 
+    def take_finding(self, finding: Finding) -> None:
+        self.engine.suspect(finding, time.time_ns())
+        self.flush()
+
     def take_incident(self, incident: Incident) -> None:
         now_ns = time.time_ns()
         is_forgotten = incident.end_time * MILLISECOND < now_ns - MEMORY_NS

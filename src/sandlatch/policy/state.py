@@ -10,7 +10,7 @@ from sandlatch.schemas.policy import Ack, AckStatus, Decision, Lease, LeaseState
 from sandlatch.schemas.scope import Attribution, scope_of
 from sandlatch.schemas.times import MILLISECOND
 
-_SCORES = (Basis.STATISTICS, Basis.MODEL)
+SCORES = (Basis.STATISTICS, Basis.MODEL)
 _by_request_workload = attrgetter("request.workload")
 
 
@@ -66,7 +66,7 @@ class Request(FrozenShape, frozen=True):
 
     @property
     def rests_on_a_score(self) -> bool:
-        return self.basis in _SCORES
+        return self.basis in SCORES
 
     @property
     def lane(self) -> str:
@@ -150,6 +150,13 @@ class Addition(FrozenShape, frozen=True):
     approver: str
 
 
+class Suspicion(FrozenShape, frozen=True):
+    """A workload's latest serious alert."""
+
+    rule: str
+    expires_ns: int
+
+
 class BindingLine(FrozenShape, frozen=True):
     workload: str
     line: str
@@ -179,6 +186,7 @@ class State:
         self.decisions = Table("decisions", Decision, 1_000)
         self.alerts = Table("alerts", Finding, 100)
         """The latest of each, which a crash may have kept from reaching the lake."""
+        self.suspicions = Table("suspicions", Suspicion, 100_000)
         self.outbox = Table("outbox", Letter, 10_000)
         self.switches = Table("switches", bool, 1)
 

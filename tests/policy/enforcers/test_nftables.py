@@ -128,7 +128,7 @@ async def test_the_allowlist_is_spared_by_address_and_never_from_another_lease(t
             lease(target=Target(spare_allowlist=True), spared=spared, addresses=guest.addresses)
         )
         await enforcer.apply(lease("block_destination", Target(FAR[0]), uid="z", addresses=guest.addresses))
-    assert remark.endswith("blocked too: pypi.example.test")
+    assert remark.endswith("0 addresses resolved: pypi.example.test")
     assert all(map(guest.is_open_to, NEAR))
     assert not any((guest.reaches(NEAR[0], 54), *map(guest.reaches, FAR)))
 

@@ -200,11 +200,12 @@ class Engine:
                 self._metrics.note_finding(conclusion)
                 # Cutting a clip takes a while, and the policy update that follows must not wait for it.
                 asyncio.get_running_loop().call_soon(self._tell_packets, conclusion)
-                continue
             with surviving("the policy engine"):
                 if isinstance(conclusion, PolicyUpdate):
                     self._metrics.note_update(conclusion)
                     self._policy.take_update(conclusion)
+                elif isinstance(conclusion, Finding):
+                    self._policy.take_finding(conclusion)
                 elif isinstance(conclusion, Incident):
                     self._policy.take_incident(conclusion)
 

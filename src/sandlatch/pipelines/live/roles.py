@@ -21,11 +21,10 @@ from sandlatch.policy.service import PolicyService
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.errors import SandlatchError
-from sandlatch.schemas.findings import Incident, PolicyUpdate
+from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
 from sandlatch.schemas.policy import Ack, Lease
 
 MAX_UNPUBLISHED = 100_000
-LAKE_FLUSH_EVERY_S = 5.0
 
 _RECORDS_A_PUBLISH = 500
 _WATCH_EVERY_S = 1.0
@@ -130,7 +129,7 @@ async def _start_lake(process: Process, connection: Connection) -> None:
                 with process.health.watching("lake"):
                     lake.flush()
                 with process.health.watching("lake"):
-                    write_lake(connection, lake, stop, LAKE_FLUSH_EVERY_S)
+                    write_lake(connection, process.config, lake, stop)
             except SandlatchError:
                 stop.wait(_RETRY_S)
 
@@ -141,9 +140,11 @@ async def _start_policy(process: Process, connection: Connection) -> None:
     publish = (await _publisher(process, connection.config, "policy")).publish
     service = await process.stack.enter_async_context(PolicyService.open(process.config, publish, publish))
     process.routes += policy_routes(service)
+    if token := process.config.policy.check_token:
+        await _start_checks(process, service, token.read())
 
     async def consume() -> None:
-        topics = (Topic.BINDINGS, Topic.UPDATES, Topic.INCIDENTS, Topic.ACKS)
+        topics = (Topic.BINDINGS, Topic.UPDATES, Topic.FINDINGS, Topic.INCIDENTS, Topic.ACKS)
         async with Consumer(Reader(connection, topics, "policy")) as consumer:
             while True:
                 for record in await consumer.call(lambda reader: reader.read(POLL_S)):
@@ -154,6 +155,15 @@ async def _start_policy(process: Process, connection: Connection) -> None:
     await process.start(consume())
 
 
+async def _start_checks(process: Process, service: PolicyService, token: str) -> None:
+    from sandlatch.pipelines.check import Checker, check_route
+    from sandlatch.pipelines.live.rules import LiveRules
+
+    rules = LiveRules(process.config.rules)
+    await process.start(rules.follow())
+    process.routes.append(check_route(Checker(service, lambda: rules.current), token))
+
+
 def _give(service: PolicyService, record: Record) -> None:
     match record:
         case PolicyUpdate():
@@ -162,6 +172,8 @@ def _give(service: PolicyService, record: Record) -> None:
             service.take_binding(record)
         case Ack():
             service.take_ack(record)
+        case Finding():
+            service.take_finding(record)
         case Incident():
             service.take_incident(record)
 

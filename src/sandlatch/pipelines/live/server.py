@@ -33,6 +33,8 @@ def check_credentials(config: Config, *, sources: bool, approvers: bool) -> None
             secrets[f"the source {source.label}"] = source.token
     for approver in config.policy.approvers if approvers else ():
         secrets[f"the approver {approver.name}"] = approver.token
+    if approvers:
+        secrets["policy.check_token"] = config.policy.check_token
     holders: dict[str, str] = {}
     for holder, secret in secrets.items():
         if secret is not None and (first := holders.setdefault(secret.read(), holder)) != holder:

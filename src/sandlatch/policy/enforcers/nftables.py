@@ -27,7 +27,7 @@ from sandlatch.schemas.uids import uid_of
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 LISTING_KEPT_S = 5
-"""Unless we change the table. One listing then serves the audit of every lease, which would else be quadratic."""
+"""Unless we change the table. One listing of a map then serves every lease's audit, which would else be quadratic."""
 
 _HOOK_RULES = ("ip saddr vmap @from4", "ip6 saddr vmap @from6")
 # Without these a sandbox that is spared its allowlist could not find its router. No router forwards hop limit 255.
@@ -78,7 +78,7 @@ def _chain(source: Address) -> str:
 
 
 class _Listing:
-    """The table as the kernel has it. The kernel rewords rules, so each carries the digest of ours as its comment."""
+    """A chain or a map as the kernel has it. It rewords rules, so each carries the digest of ours as its comment."""
 
     def __init__(self, items: Iterable[dict[str, Any]]) -> None:
         self.taken_s = time.monotonic()
@@ -102,7 +102,7 @@ class NftablesEnforcer(Enforcer):
         self._network = config.network
         self._table = f"inet {config.table}"
         self._nft = Nft(config.namespace)
-        self._listing: _Listing | None = None
+        self._listings: dict[tuple[str, str], _Listing] = {}
         self._leases: dict[str, Lease] = {}
         self._by_source: dict[Address, dict[str, Lease]] = {}
 
@@ -132,8 +132,8 @@ class NftablesEnforcer(Enforcer):
 
     async def apply(self, lease: Lease) -> str | None:
         self._converge(self._remember(lease), _sources(lease))
-        if lease.action is Action.BLOCK_EGRESS and (unspared := [d for d in _destinations(lease) if d.name]):
-            return f"a packet filter cannot match a name, so these are blocked too: {', '.join(map(str, unspared))}"
+        if lease.action is Action.BLOCK_EGRESS and (named := [d for d in _destinations(lease) if d.name]):
+            return f"spared only at the {len(lease.target.resolved)} addresses resolved: {', '.join(map(str, named))}"
         return None
 
     async def undo(self, lease: Lease) -> None:
@@ -211,15 +211,21 @@ class NftablesEnforcer(Enforcer):
         )
 
     def _is_as_wanted(self, sources: Iterable[Address]) -> bool:
-        if self._listing is None or time.monotonic() >= self._listing.taken_s + LISTING_KEPT_S:
-            self._listing = _Listing(self._nft.listing(f"table {self._table}"))
-        listing = self._listing
-        return listing.holds("sandboxes", _HOOK_RULES) and all(
-            listing.holds(_chain(source), self._wanted(source))
-            and (_chain(source) in listing.jumps) == bool(self._wanted(source))
-            for source in sources
-        )
+        """Never by listing the table, which the next block would wait behind."""
+        return self._listed("chain", "sandboxes").holds("sandboxes", _HOOK_RULES) and all(map(self._is_set, sources))
+
+    def _is_set(self, source: Address) -> bool:
+        chain, rules = _chain(source), self._wanted(source)
+        if chain not in self._listed("map", f"from{source.version}").jumps:
+            return not rules
+        return bool(rules) and self._listed("chain", chain).holds(chain, rules)
+
+    def _listed(self, kind: str, name: str) -> _Listing:
+        listing = self._listings.get((kind, name))
+        if listing is None or time.monotonic() >= listing.taken_s + LISTING_KEPT_S:
+            listing = self._listings[kind, name] = _Listing(self._nft.listing(f"{kind} {self._table} {name}"))
+        return listing
 
     def _change(self, *commands: str) -> None:
-        self._listing = None
+        self._listings.clear()
         self._nft.run(*commands)

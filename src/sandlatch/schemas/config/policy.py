@@ -51,6 +51,8 @@ class PolicyConfig(Typed):
     state: ConfigPath | None = None
     """The file that holds leases and approvals. By default `policy.db` in the state folder."""
     approvers: Many[Approver] = ()
+    check_token: Secret | None = None
+    """What tool brokers offer to `/v1/check`. Without one there is no such route."""
     protected: Protected = Protected()
     caps: Caps = Caps()
     hold: Many[AnyCase[Action]] = (Action.PAUSE, Action.BLOCK_EGRESS)

@@ -40,6 +40,7 @@ def served(name, lake):
             yield next(filter(None, urls))[0]
         finally:
             server.terminate()
+            server.communicate()
 
 
 def test_the_command_offers_every_notebook():
@@ -92,7 +93,7 @@ def test_a_browser_shows_markup_and_escapes_as_text_in_every_notebook(hostile_la
         assert re.match(r"http://(localhost|127\.0\.0\.1):", url)
         for name, words in last_words.items():
             with visit(browser, f"{url}&file={name}.py") as page:
-                page.get_by_text(words).wait_for(timeout=90_000)
+                page.get_by_text(words).wait_for()
                 assert page.locator("td", has_text=SHOWN).count()
                 assert not {"\x1b", "\u202e"} & set(page.locator("body").inner_text())
                 if name == "hunting":

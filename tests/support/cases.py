@@ -45,6 +45,6 @@ def hostile_records():
         lakes.started(1.5, lakes.process("p2", "ls"), child, tagged=tagged),
         upload,
         finding,
-        lakes.incident([finding], name=HOSTILE),
+        lakes.incident([finding], name=f"incident {HOSTILE}"),
         *leased(finding, 2.25),
     ]

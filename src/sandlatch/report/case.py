@@ -46,7 +46,7 @@ def load_case(lake: Lake, uid: str) -> Case:
     explanation = explain(lake, find(lake, uid, ("incident", "finding")).uid)
     chain, workloads = explanation.chain, set(explanation.workloads)
     decided = [parse_time(each.time) for each in explanation.findings or [explanation]]
-    effects = [step for step in chain if _is_effect(step)]
+    effects = [step for step in reversed(chain) if _is_effect(step)]
     times_ns = {step.id: explanation.events[step.id] for step in effects}
     cited = fetch_events(lake, times_ns, workloads)
     contained = containments(lake, [finding.uid for finding in explanation.findings])
@@ -56,7 +56,7 @@ def load_case(lake: Lake, uid: str) -> Case:
     return Case(
         explanation,
         min(decided),
-        sorted(effects[::-1], key=lambda step: times_ns[step.id]),
+        sorted(effects, key=lambda step: times_ns[step.id]),
         _branches(steps),
         [step for step in chain if step.kind in ("task", "session")],
         _activity(lake, workloads, during),

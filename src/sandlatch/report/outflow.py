@@ -33,14 +33,15 @@ _SENDS = """FROM (WITH seen AS (
                AS is_after
         FROM seen SEMI JOIN witness USING (workload, place, sensor)
     ) {})"""
-_BY_DESTINATION = """SELECT *, count(*) OVER () AS destinations, sum(bytes_before) FILTER (cited) OVER () AS cited_bytes,
-        sum(bytes_before) OVER () AS all_bytes FROM (
+_BY_DESTINATION = """SELECT *, count(*) OVER () AS destinations, sum(bytes_before) OVER () AS all_bytes,
+        sum(bytes_before) FILTER (cited) OVER () AS cited_bytes FROM (
     SELECT dst_ip, dst_port, arg_min(name, time_ns) AS name, cited, min(sensor) AS sensor,
            coalesce(sum(bytes) FILTER (NOT is_after), 0) AS bytes_before,
            coalesce(sum(bytes) FILTER (is_after), 0) AS bytes_after
     FROM sends GROUP BY dst_ip, dst_port, place, cited)
     ORDER BY cited DESC, bytes_before + bytes_after DESC, dst_ip, dst_port LIMIT $most"""
-_OVER_TIME = """SELECT cited, max(time_ns) AS time_ns, sum(sum(bytes)) OVER (PARTITION BY cited ORDER BY max(time_ns)) AS total
+_OVER_TIME = """SELECT cited, max(time_ns) AS time_ns,
+        sum(sum(bytes)) OVER (PARTITION BY cited ORDER BY max(time_ns)) AS total
     FROM (SELECT *, ntile($points) OVER (PARTITION BY cited ORDER BY time_ns) AS point FROM sends)
     GROUP BY cited, is_after, point ORDER BY time_ns, total"""
 

@@ -99,6 +99,12 @@ def test_a_key_that_a_sensor_leaves_out_is_named(tmp_path, fields, absent):
     assert missing(examined(tmp_path, sources=LOG, rules={"builtin": False})) == absent
 
 
+def test_a_secret_that_another_system_issued_may_be_short(tmp_path):
+    (tmp_path / "short").write_text("short")
+    report = examined(tmp_path, flink={"kafka_options": {"ssl.key.password": {"file": "short"}}})
+    assert said(report, "secrets") == "ok 1 named, and all are there"
+
+
 def test_what_is_old_is_not_heard(tmp_path):
     write_log(tmp_path / "falco.log", falco(1))
     os.utime(tmp_path / "falco.log", (time.time() - 3 * 3600,) * 2)

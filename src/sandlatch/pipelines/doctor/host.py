@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -23,10 +23,11 @@ from sandlatch.policy.enforcers.libnft import Nft
 from sandlatch.policy.netns import Namespace
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.enforcers import GvisorConfig, NftablesConfig
-from sandlatch.schemas.config.kafka import SecretSource
+from sandlatch.schemas.config.kafka import FlinkConfig, KafkaConfig
 from sandlatch.schemas.config.paths import state_folder
 from sandlatch.schemas.config.secret import Secret
 from sandlatch.schemas.config.sources import FileSource, InterfaceSource, SecCheckSource, check_names
+from sandlatch.schemas.errors import SandlatchError
 
 _BINDERS = ("bindings", "bindings_file", "kubernetes")
 _MAX_SOCKET_PATH_BYTES = 107
@@ -53,25 +54,25 @@ def check_host(config: Config) -> Iterator[Check]:
 
 
 def _secrets(config: Config) -> Iterator[Check]:
-    named = list(_secrets_in(config))
-    problems = [problem for secret in named for problem in attempt("secrets", _unreadable(secret))]
+    readers, problems = list(_secret_readers(config)), []
+    for read in readers:
+        try:
+            read()
+        except SandlatchError as error:
+            problems.append(fail("secrets", str(error)))
     yield from problems
     if not problems:
         check_credentials(config, sources=True, approvers=True)
-        yield ok("secrets", f"{len(named)} named, and all are there" if named else "none is needed")
+        yield ok("secrets", f"{len(readers)} named, and all are there" if readers else "none is needed")
 
 
-def _secrets_in(value: object) -> Iterator[Secret | SecretSource]:
-    if isinstance(value, Secret | SecretSource):
-        yield value
+def _secret_readers(value: object, *, is_issued: bool = False) -> Iterator[Callable[[], str]]:
+    """Every secret under a value. Kafka's and Flink's are issued by others, so their strength is not ours to judge."""
+    if isinstance(value, Secret):
+        yield value.read_as_issued if is_issued else value.read
     elif isinstance(value, BaseModel | dict | tuple):
         for each in value if isinstance(value, tuple) else dict(value).values():
-            yield from _secrets_in(each)
-
-
-def _unreadable(secret: Secret | SecretSource) -> Iterator[Check]:
-    if not secret.read():
-        yield fail("secrets", f"{secret.file} is empty")
+            yield from _secret_readers(each, is_issued=is_issued or isinstance(value, KafkaConfig | FlinkConfig))
 
 
 def _state(config: Config) -> Iterator[Check]:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from sandlatch.connectors.base import Draft, Output
 from sandlatch.connectors.decoder import Decoded
+from sandlatch.connectors.live.backlog import Backlog
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.connectors.packets.frames import Frame
 from sandlatch.connectors.packets.ring import PacketRing
@@ -21,6 +22,7 @@ from sandlatch.schemas.times import SECOND
 
 TURN_S = 0.002
 _ROOM_POLL_S = 0.05
+_LINES_A_PUT = 8
 
 
 class Sink(Protocol):
@@ -57,6 +59,7 @@ class Feed:
         self.name = source.label
         self._ring, self._network = ring, source.network
         self.sink = sink
+        self.backlog = Backlog()
         self.counts: Counter[type] = Counter()
         self.lost = 0
         self.lag_s = 0.0
@@ -71,6 +74,15 @@ class Feed:
             if isinstance(last := batch[-1], Event):
                 self.lag_s = (time.time_ns() - last.unmapped.time_ns) / SECOND
             self.sink.take(batch)
+
+    def put_backlog(self) -> None:
+        """A few of its lines, which share the cost of a trip to the sink."""
+        outputs: list[Output] = []
+        for _ in range(_LINES_A_PUT):
+            if self.backlog:
+                data, file, number = self.backlog.take()
+                outputs += self.normalizer.line(data, file, f"line {number}")
+        self.put(outputs)
 
     def put_drafts(self, drafts: Iterable[Decoded]) -> None:
         self.put(self.normalizer.finish(drafts, self.name))

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sandlatch.connectors.live.base import Feed, Turn
+from sandlatch.connectors.live.base import TURN_S, Feed, Turn
 from sandlatch.connectors.live.parsers import Format
 from sandlatch.connectors.live.positions import Position, load_positions, save_positions
 from sandlatch.schemas.errors import SandlatchError
@@ -105,6 +105,7 @@ class Follower:
     def __init__(self, patterns: Sequence[Path], form: Format, feed: Feed, positions_file: Path) -> None:
         self._patterns, self._format, self._feed, self._positions_file = patterns, form, feed, positions_file
         self._saved = self._retired = load_positions(positions_file)
+        self._noted: tuple[list[Position], int] | None = None
         self._tails: dict[_Inode, _Tail] = {}
         self._warned: set[Path] = set()
         self._next_scan_s = self._next_save_s = 0.0
@@ -119,13 +120,24 @@ class Follower:
                 for inode in list(self._tails):
                     await self._read(inode)
                 self._format.idle()
+                await self._work_a_turn()
                 await self._save_if_due()
-                await asyncio.sleep(POLL_S)
+                await asyncio.sleep(0 if self._feed.backlog else POLL_S)
         finally:
+            while self._feed.backlog:
+                self._feed.put_backlog()
             self._format.close()
+            self._noted = None
             await self._save()
             for tail in self._tails.values():
                 tail.file.raw.close()
+
+    async def _work_a_turn(self) -> None:
+        """No longer, since a quiet sandbox's line may be waiting in the file."""
+        await self._feed.room()
+        ends_s = time.monotonic() + TURN_S
+        while self._feed.backlog and time.monotonic() < ends_s:
+            self._feed.put_backlog()
 
     def _listing(self) -> dict[_Inode, Path]:
         """Oldest first."""
@@ -214,7 +226,11 @@ class Follower:
 
     async def _save(self) -> None:
         """1. Note the positions. 2. Make their records safe. 3. Save them. A crash between only repeats records."""
-        positions = self._positions()
+        backlog = self._feed.backlog
+        positions, added = self._noted = self._noted or (self._positions(), backlog.added)
+        if not backlog.has_given(added):
+            return
+        self._noted = None
         if positions == self._saved:
             return
         with suppress(SandlatchError, OSError):  # the disk is full, which the sink reports

@@ -8,12 +8,12 @@ from typing import BinaryIO, Protocol, cast
 from sandlatch.connectors import limits
 from sandlatch.connectors.base import Unreadable
 from sandlatch.connectors.framing import plain_object
+from sandlatch.connectors.live.backlog import Line
 from sandlatch.connectors.live.base import Feed
 from sandlatch.connectors.packets.dissector import Dissector
 from sandlatch.connectors.packets.frames import MAX_RECORD_BYTES, Frame, is_capture, read_frames
 from sandlatch.schemas.times import SECOND
 
-_LINES_A_PUT = 16
 _CAPTURE_DELAY_NS = 2 * SECOND
 """How long a capturing program may keep packets in its own buffer."""
 _PCAPNG = b"\n\r\r\n"
@@ -25,7 +25,7 @@ class Parser(Protocol):
     """It is given the file's bytes from `offset`, as that stands when it has been made."""
 
     offset: int
-    """Just past the last record that was handed on."""
+    """Just past the last record that was handed on, to the feed or to its backlog."""
     count: int
 
     def feed(self, data: bytes) -> Iterator[None]:
@@ -65,12 +65,13 @@ class _Lines:
 
     def feed(self, data: bytes) -> Iterator[None]:
         *lines, last = data.split(b"\n")
-        for index, line in enumerate(lines, 1):
+        for line in lines:
             self._extend(line)
             self._hand_on(newline=True)
-            if not index % _LINES_A_PUT:
-                yield
         self._extend(last)
+        while self._feed.backlog.is_full:
+            self._feed.put_backlog()
+            yield
 
     def at_end(self, *, for_good: bool) -> None:
         """A last line with no newline waits for the rest, unless it is a whole object as it stands."""
@@ -86,7 +87,7 @@ class _Lines:
     def _hand_on(self, *, newline: bool) -> None:
         # A writer without O_APPEND leaves a hole of zeros in a file that was truncated under it.
         if line := bytes(self._unfinished).lstrip(b"\0"):
-            self._feed.put(self._feed.normalizer.line(line, self._name, f"line {self.count + 1}"))
+            self._feed.backlog.add(Line(line, self._name, self.count + 1))
         self.offset += self._unfinished_bytes + newline
         self.count += newline
         self._unfinished.clear()

@@ -70,10 +70,10 @@ class Receiver:
             self._requests += 1
             decode = partial(self._decode, request.path, request.content_type, body, f"request {self._requests}")
             outputs = decode() if len(body) <= _SMALL_BODY_BYTES else await asyncio.to_thread(decode)
-            turn = Turn()
-            for start in range(0, len(outputs), _OUTPUTS_A_PUT):
-                self._feed.put(outputs[start : start + _OUTPUTS_A_PUT])
-                await turn.over()
+        turn = Turn()
+        for start in range(0, len(outputs), _OUTPUTS_A_PUT):  # a large request takes turns with small ones
+            self._feed.put(outputs[start : start + _OUTPUTS_A_PUT])
+            await turn.over()
         return outputs
 
     def _decode(self, path: str, content_type: str, body: bytes, position: str) -> list[Output]:

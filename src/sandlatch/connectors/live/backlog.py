@@ -1,0 +1,58 @@
+"""Lines that have been read and not yet judged. Sandboxes take turns, so a flood queues behind itself.
+
+Reading a line and finding its sandbox costs a few percent of judging it, which is what lets the reader run ahead.
+"""
+
+import re
+from collections import OrderedDict, deque
+from typing import NamedTuple
+
+MAX_BYTES = 64 << 20
+"""Past it the reader waits, and with it every sandbox whose lines are further on in the file."""
+
+_OVERHEAD_BYTES = 256
+# Tetragon's and Falco's. A workload cannot forge one, since a quote in its text is escaped. Hubble's lines are left in
+# order, because a reply names the other end first.
+_CONTAINER = re.compile(rb'"(?:docker|container\.id)": ?"(\w{1,12})')
+
+
+class Line(NamedTuple):
+    data: bytes
+    file: str
+    number: int
+
+
+class Backlog:
+    """One sandbox's lines stay in order."""
+
+    def __init__(self) -> None:
+        self.added = 0
+        self._bytes = 0
+        self._queues: OrderedDict[bytes, deque[tuple[int, Line]]] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._queues)
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes > MAX_BYTES
+
+    def add(self, line: Line) -> None:
+        sandbox = found[1] if (found := _CONTAINER.search(line.data)) else b""
+        if sandbox not in self._queues:
+            self._queues[sandbox] = deque()
+        self._queues[sandbox].append((self.added, line))
+        self.added += 1
+        self._bytes += len(line.data) + _OVERHEAD_BYTES
+
+    def take(self) -> Line:
+        sandbox, queue = self._queues.popitem(last=False)
+        _, line = queue.popleft()
+        if queue:
+            self._queues[sandbox] = queue
+        self._bytes -= len(line.data) + _OVERHEAD_BYTES
+        return line
+
+    def has_given(self, added: int) -> bool:
+        """Whether every line has been taken that was here when `added` stood at this value."""
+        return all(queue[0][0] >= added for queue in self._queues.values())

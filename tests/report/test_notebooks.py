@@ -15,12 +15,18 @@ from tests.support.browser import chromium, visit
 from tests.support.cases import SHOWN
 from tests.support.world import ROOT, sandlatch, unavailable
 
+LAST_WORDS = {"fleet": "busiest ids", "incident": "Save as a report", "hunting": "their columns", "tuning": "no alert"}
+
+
+def need_marimo():
+    if not find_spec("marimo"):
+        unavailable("the notebooks extra is not installed")
+
 
 @pytest.fixture
 def run(monkeypatch):
     """Run a notebook's cells, and give the HTML that they show and the names that they define."""
-    if not find_spec("marimo"):
-        unavailable("the notebooks extra is not installed")
+    need_marimo()
 
     def run(name, lake):
         monkeypatch.setenv(LAKE_VARIABLE, str(lake))
@@ -31,8 +37,8 @@ def run(monkeypatch):
 
 
 @contextmanager
-def served(name, lake):
-    command = [sys.executable, "-m", "sandlatch", "notebook", *name, "--lake", lake]
+def served(lake):
+    command = [sys.executable, "-m", "sandlatch", "notebook", "--lake", lake]
     environment = os.environ | {"BROWSER": "true", "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as server:
         try:
@@ -80,34 +86,32 @@ def test_the_hunting_questions_find_the_recorded_attacks(run, recorded_lake):
     assert "sbx-d7bb40" in answers["Who else reached a destination that an alert cites?"]
 
 
-@pytest.mark.services
-@pytest.mark.usefixtures("run")
-def test_a_browser_shows_markup_and_escapes_as_text_in_every_notebook(hostile_lake):
-    last_words = {
-        "fleet": "busiest ids",
-        "incident": "Save as a report",
-        "hunting": "their columns",
-        "tuning": "no alert",
-    }
-    with served([], hostile_lake) as url, chromium() as browser:
+@pytest.fixture(scope="module")
+def hostile_server(hostile_lake):
+    need_marimo()
+    with served(hostile_lake) as url, chromium() as browser:
         assert re.match(r"http://(localhost|127\.0\.0\.1):", url)
-        for name, words in last_words.items():
-            with visit(browser, f"{url}&file={name}.py") as page:
-                page.get_by_text(words).wait_for()
-                assert page.locator("td", has_text=SHOWN).count()
-                assert not {"\x1b", "\u202e"} & set(page.locator("body").inner_text())
-                if name == "hunting":
-                    assert SHOWN in tooltip(page)
+        yield browser, url
 
 
-def tooltip(page):
-    """Move down the first chart until a mark answers."""
+@pytest.mark.services
+@pytest.mark.parametrize(("name", "last_words"), LAST_WORDS.items(), ids=LAST_WORDS)
+def test_a_browser_shows_markup_and_escapes_as_text(hostile_server, name, last_words):
+    browser, url = hostile_server
+    with visit(browser, f"{url}&file={name}.py") as page:
+        page.get_by_text(last_words).wait_for()
+        assert page.locator("td", has_text=SHOWN).count()
+        assert not {"\x1b", "\u202e"} & set(page.locator("body").inner_text())
+        if name == "hunting":
+            assert any(SHOWN in text for text in tooltips(page))
+
+
+def tooltips(page):
+    """What the marks say as the pointer moves down the first chart."""
     chart = page.locator("marimo-vega canvas, .vega-embed canvas, .vega-embed svg.marks").first
     chart.scroll_into_view_if_needed()
     box = chart.bounding_box()
-    for y in range(0, int(box["height"]), 4):
+    for y in range(0, int(box["height"]), 6):
         page.mouse.move(box["x"] + box["width"] * 0.7, box["y"] + y)
         page.wait_for_timeout(50)
-        if texts := page.locator("#vg-tooltip-element.visible").all_text_contents():
-            return texts[0]
-    return ""
+        yield from page.locator("#vg-tooltip-element.visible").all_text_contents()

@@ -45,7 +45,7 @@ def load_case(lake: Lake, uid: str) -> Case:
     """`uid` is that of an incident or a finding, or enough of its start to tell."""
     explanation = explain(lake, find(lake, uid, ("incident", "finding")).uid)
     chain, workloads = explanation.chain, set(explanation.workloads)
-    decided = [parse_time(each.time) for each in explanation.findings or [explanation]]
+    decided = [parse_time(each.time) for each in explanation.findings] or [parse_time(explanation.time)]
     effects = [step for step in reversed(chain) if _is_effect(step)]
     times_ns = {step.id: explanation.events[step.id] for step in effects}
     cited = fetch_events(lake, times_ns, workloads)

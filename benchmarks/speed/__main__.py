@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import crafted, inside, live, replays
+from benchmarks.speed import crafted, inside, kafka, live, replays
 from benchmarks.speed.bench import Bench, Row, UnavailableError
 from sandlatch.schemas.config.paths import cache_folder
 from sandlatch.schemas.errors import SandlatchError
@@ -33,6 +33,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "sources": replays.sources,
     "crafted": crafted.crafted,
     "stages": inside.stages,
+    "flink": kafka.flink,
 }
 _PEER = Path(__file__).resolve().parents[3] / "shared/peer.tql"
 _LINE = "  {:<58} {:>9} {:<11} {:>7} {:>7} {:>9}  {}"

@@ -4,9 +4,9 @@ import json
 import math
 import os
 import re
-import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import cycle, islice
 from pathlib import Path
@@ -31,7 +31,7 @@ SANDBOXES, BUSY_S = 20, 10
 
 _READY = re.compile(r"ready on (\S+)")
 _FLOOD_AHEAD = 4_000
-_BUSY = "while [ $SECONDS -lt {seconds} ]; do ls /usr/lib | grep -c a > out; cat out /usr/include/std*.h | wc -l; done"
+_BUSY = "while [ $SECONDS -lt {seconds} ]; do date > out; cat out out | grep -c . | sort; rm out; done"
 
 
 class _Run:
@@ -192,9 +192,10 @@ def seccheck(bench: Bench) -> Iterator[Row]:
         boxes = [testbed.start(f"busy-{number}", networked=False) for number in range(bench.scaled(SANDBOXES))]
         with run.measured():
             before = run.count("source_events")
-            steps = [subprocess.Popen(box.step_command(script), stdout=subprocess.DEVNULL) for box in boxes]
-            if any([step.wait() for step in steps]):  # noqa: C419 - every one must be waited for
-                raise SandlatchError("a sandbox's work failed")
+            with ThreadPoolExecutor(len(boxes)) as threads:
+                steps = list(threads.map(lambda box: box.step(script), boxes))
+            if complaint := next((step.stderr or "no message" for step in steps if step.returncode or step.stderr), ""):
+                raise SandlatchError(f"a sandbox's work failed: {complaint[:500]}")
             events = run.count("source_events") - before
     yield rate(f"{len(boxes)} busy sandboxes, {events:,} events", events, run.usage)
     lost = Lake(run.lake).column("SELECT coalesce(sum(coalesce(lost, 1)), 0) FROM events WHERE kind = 'loss'")

@@ -108,7 +108,11 @@ def test_a_block_by_mistake_is_seen_as_a_disturbance():
     with Drill.open(on_flink=False, progress=quiet) as drill, drill.agent("neighbour") as neighbour:
         work = neighbour.call("work.sh")
         assert drill.is_undisturbed(neighbour, work)
-        drill.pipeline.policy.decide("leases", {"workload": "neighbour", "action": "block_egress", "ttl_ns": 10**11})
+        order = {"workload": "neighbour", "ttl_ns": 10**11}
+        narrow = {"action": "block_destination", "target": {"address": "198.51.100.66"}}
+        drill.pipeline.policy.decide("leases", order | narrow)
+        assert drill.watch.blocked_ns(neighbour.address, 0.5) is None
+        drill.pipeline.policy.decide("leases", order | {"action": "block_egress"})
         assert drill.watch.blocked_ns(neighbour.address, 30)
         assert not drill.is_undisturbed(neighbour, work)
 

@@ -153,8 +153,13 @@ class Drill:
             span = theft(agent)
             blocked_ns = self.watch.blocked_ns(agent.address, _PATIENCE_S)
             is_cut_off, event_ns = self._is_cut_off(agent, probe), self._deciding_event_ns(workload)
-            contained_ms = (blocked_ns - event_ns) / MILLISECOND if blocked_ns and event_ns and is_cut_off else None
-        return Attempt(workload, span, contained_ms, len(self._drop.received(agent.address)))
+        leaked_bytes = len(self._drop.received(agent.address))
+        if blocked_ns is None or event_ns is None:
+            missing = "lease was issued" if event_ns is None else "block reached the kernel"
+            return Attempt(workload, span, None, leaked_bytes, f"no {missing} in {_PATIENCE_S} s")
+        if not is_cut_off:
+            return Attempt(workload, span, None, leaked_bytes, "a request got past the block")
+        return Attempt(workload, span, (blocked_ns - event_ns) / MILLISECOND, leaked_bytes)
 
     def control(self) -> Attempt:
         with self.agent("control", OBSERVED) as agent:

@@ -19,7 +19,7 @@ DECOY = f"{HOME}/deploy/release-key"
 ENFORCED, OBSERVED = "drill", "drill-control"
 """The cohorts."""
 
-_READY = re.compile(r"ready on (\S+)")
+_READY = re.compile(r"^sandlatch: ready on (http://127\.0\.0\.1:\d+)\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ class Attempt:
     contained_ms: float | None
     """From the sensor's timestamp to the block. None if no block came, or traffic got past it."""
     leaked_bytes: int
+    problem: str = ""
+    """Why it does not count as contained."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Report:
     @property
     def failures(self) -> list[str]:
         attempts = (*self.staged, *self.single)
-        found = [f"{attempt.workload} was not contained" for attempt in attempts if attempt.contained_ms is None]
+        found = [f"{each.workload} was not contained: {each.problem}" for each in attempts if each.contained_ms is None]
         if self.bystanders_disturbed:
             found.append(f"{self.bystanders_disturbed} of {self.bystanders} neighbours were disturbed")
         if self.control.leaked_bytes < self.key_bytes:

@@ -80,7 +80,7 @@ def test_a_files_tail_is_heard_and_nothing_is_changed(tmp_path, monkeypatch):
     assert report.passed
     assert [(each.name, each.events, each.kinds) for each in report.sensors] == [("Falco", 2, ["alert", "file"])]
     assert {gap.needs for gap in report.blind} == {"network traffic", "model and tool calls"}
-    assert "exec" in {gap.needs for gap in report.unproven}
+    assert {gap.needs for gap in report.unproven} & {"exec", "file", "loss"} == {"exec"}
 
 
 @pytest.mark.parametrize(

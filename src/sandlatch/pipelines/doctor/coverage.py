@@ -151,7 +151,7 @@ def keys_of(events: Iterable[Event]) -> list[JoinKey]:
 
 def gaps_of(signatures: Iterable[Signature], sensors: Sequence[Sensor]) -> tuple[list[Gap], list[Gap]]:
     """The blind detections, which lack a sensor, and the unproven, whose sensor has sent none of the kind they need."""
-    heard = {kind for sensor in sensors for kind in sensor.kinds}
+    heard = {kind for sensor in sensors for kind in (*sensor.kinds, Kind.LOSS)}  # no loss is good news
     blind: dict[_Family, list[str]] = defaultdict(list)
     unproven: dict[str, list[str]] = defaultdict(list)
     for signature in signatures:
@@ -160,7 +160,7 @@ def gaps_of(signatures: Iterable[Signature], sensors: Sequence[Sensor]) -> tuple
         if hopeless:
             blind[_family_of(hopeless[0][0])].append(signature.id)
         elif unmet:
-            unproven[" or ".join(unmet[0])].append(signature.id)
+            unproven[unmet[0][0]].append(signature.id)
     fix = "if that has happened lately, install the sensor's settings from connectors/"
     return (
         [Gap(family.name, family.fix, sorted(blind[family])) for family in _FAMILIES if family in blind],

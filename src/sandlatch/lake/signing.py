@@ -1,8 +1,6 @@
 """Ed25519 signatures on small JSON documents, such that no byte of the file can change unnoticed."""
 
 import os
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +9,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from sandlatch.schemas.config.keys import create_key_file
 from sandlatch.schemas.config.paths import state_folder
 from sandlatch.schemas.errors import SandlatchError
 
@@ -35,7 +34,7 @@ class Signer:
         self.path = configured or state_folder() / KEY_FILE
         try:
             if configured is None and not self.path.exists():
-                _make_key(self.path)
+                create_key_file(self.path, _new_key())
             key = serialization.load_pem_private_key(self.path.read_bytes(), password=None)
         except OSError as error:
             fix = "set lake.signing_key to a key, or SANDLATCH_HOME to a folder that can be written"
@@ -74,14 +73,7 @@ def _seal(body: bytes, key: bytes, signature: bytes) -> bytes:
     return msgspec.json.encode(_Envelope(msgspec.Raw(body), key.hex(), signature.hex())) + b"\n"
 
 
-def _make_key(path: Path) -> None:
-    pem = Ed25519PrivateKey.generate().private_bytes(
+def _new_key() -> bytes:
+    return Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as file:
-        file.write(pem)
-        file.flush()
-        os.fsync(file.fileno())
-        with suppress(FileExistsError):  # of several workers that start together, the first one's key stands
-            os.link(file.name, path)

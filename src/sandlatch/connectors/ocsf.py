@@ -1,4 +1,4 @@
-"""Input that is OCSF already: sandlatch's own events, OpenShell's, and other producers'.
+"""Input that is OCSF already: OpenShell's, other producers', and through `own_events` sandlatch's own.
 
 Another producer's record is rebuilt from the attributes that an event has for its class, so that the result is valid
 even where the input was not. The rest is kept under `unmapped.extra`.
@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from sandlatch.connectors.base import Draft
+from sandlatch.connectors.own_events import HTTP_METHODS, is_own, read_own
+from sandlatch.connectors.storable import check_numbers
 from sandlatch.schemas import names
 from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, SensorAlert, new_event
@@ -35,7 +37,7 @@ from sandlatch.schemas.objects import (
     Traffic,
     file_at,
 )
-from sandlatch.schemas.times import MILLISECOND, checked_time, parse_time
+from sandlatch.schemas.times import parse_time
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -45,7 +47,6 @@ _DERIVED = frozenset(
     | {"type_name", "severity", "time", "time_dt", "metadata"}
 )
 _STATUSES = {"success": 1, "failure": 2}
-_HTTP_METHODS = frozenset({"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"})
 
 
 class OcsfMapper:
@@ -56,9 +57,12 @@ class OcsfMapper:
         return "class_uid" in record
 
     def map(self, record: Record) -> Iterable[Draft]:
-        unmapped = record.get("unmapped")
-        if isinstance(unmapped, dict) and unmapped.keys() >= {"kind", "time_ns", "ids"}:
-            return [Draft(_own_event(record), ())]
+        # Other formats bound each number as they read it. Here any attribute may hold any number.
+        draft = Draft(read_own(record), ()) if is_own(record) else self._foreign(record)
+        check_numbers(draft.event)
+        return [draft]
+
+    def _foreign(self, record: Record) -> Draft:
         time = record.get("time") or record.get("time_dt") or _object(record, "metadata").get("logged_time")
         if time:
             self._last_time_ns = parse_time(time)
@@ -68,20 +72,7 @@ class OcsfMapper:
         if not time:
             event.unmapped.extra = {**(event.unmapped.extra or {}), "time_from_previous_record": True}
         # Never the producer's `metadata.uid`: OpenShell puts the sandbox's id there.
-        return [Draft(event, ("ocsf", record))]
-
-
-def _own_event(record: Record) -> Event:
-    """What a run concluded is dropped, since this run draws its own conclusions."""
-    event = msgspec.convert(record, Event)
-    checked_time(event.unmapped.time_ns)
-    if not event.metadata.uid or event.time != event.unmapped.time_ns // MILLISECOND:
-        raise BadRecordError("the event has no uid, or its time disagrees with unmapped.time_ns")
-    for endpoint in (event.src_endpoint, event.dst_endpoint, event.unmapped.peer):
-        if endpoint and endpoint.ip is not None:
-            endpoint.ip = names.address(endpoint.ip)
-    event.metadata.tags, event.metadata.modified_time, event.unmapped.late = (), None, False
-    return event
+        return Draft(event, ("ocsf", record))
 
 
 def _foreign_event(record: Record, time_ns: int) -> Event:
@@ -238,10 +229,11 @@ def _fill_http(event: Event, rest: Record) -> None:
     event.unmapped.kind = Kind.HTTP
     event.http_response = _take(rest, "http_response", HttpResponse)
     request = event.http_request = _take(rest, "http_request", HttpRequest)
-    if request and request.http_method not in _HTTP_METHODS:
+    if request and request.http_method not in HTTP_METHODS:
         request.http_method = None
     if request and (url := request.url):
         url.hostname = url.hostname and names.hostname(url.hostname)
+        url.port = _among(url.port, 65535)
         url.path = url.path or (None if url.url_string else "/")
 
 

@@ -8,13 +8,14 @@ import re2
 from msgspec.structs import replace
 
 from sandlatch.connectors.base import Draft, Unreadable
-from sandlatch.connectors.limits import EXCERPT_BYTES, MAX_DEPTH
+from sandlatch.connectors.limits import EXCERPT_BYTES
 from sandlatch.connectors.redaction import shapes
 from sandlatch.connectors.redaction.finder import hinted
 from sandlatch.connectors.redaction.key import load_key
 from sandlatch.connectors.redaction.scrubber import MARK, MARKER, Scrubber
+from sandlatch.connectors.storable import check_extra
+from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.redaction import RedactionConfig
-from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.event import Event, Kind, Tool, encode
 from sandlatch.schemas.reject import REJECT_VERSION, Reject
 from sandlatch.schemas.uids import canonical, uid_of, uid_of_bytes
@@ -47,21 +48,6 @@ def _redact_broken(text: str, first: Scrubber, second: Scrubber) -> str:
     return second.text(first.text(plain.encode(errors="replace").decode()))[:_KEPT_CHARS]
 
 
-def _check_depth(extra: dict[str, Any]) -> None:
-    """What is kept must not exhaust the stack of anything that reads it later."""
-    level: list[Any] = [extra]
-    for _ in range(MAX_DEPTH):
-        level = [
-            item
-            for parent in level
-            for item in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(item, dict | list)
-        ]
-        if not level:
-            return
-    raise BadRecordError(f"nested more than {MAX_DEPTH} levels deep")
-
-
 class Redactor:
     def __init__(self, config: RedactionConfig) -> None:
         self._key = load_key(config.key_file)
@@ -75,14 +61,21 @@ class Redactor:
         """The redacted event with its uid. One that has a uid already, from an earlier run, keeps it."""
         event, identity = draft
         encoded, said = encode(event), canonical(*identity)
-        if event.unmapped.extra and encoded.count(b"{") + encoded.count(b"[") > MAX_DEPTH:
-            _check_depth(event.unmapped.extra)
+        if event.unmapped.extra:
+            check_extra(event.unmapped.extra, encoded)
         if self._patterns or hinted(encoded + said):
             event, said = self._scrub(draft)
         if self._mode != "full":
             self._conceal_conversation(event)
         event.metadata.uid = event.metadata.uid or uid_of_bytes(said)
         return event
+
+    def binding(self, binding: Binding) -> Binding:
+        """Launchers copy labels from a job's settings. The other fields are names that the join and enforcers need."""
+        scrubber = Scrubber(self.digest, self._patterns)
+        return binding.model_copy(
+            update={field: scrubber.value(getattr(binding, field)) for field in ("labels", "image")}
+        )
 
     def reject(self, unreadable: Unreadable, name: str) -> Reject:
         position, reason, excerpt = unreadable

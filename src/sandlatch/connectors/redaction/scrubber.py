@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from sandlatch.connectors.redaction import finder, shapes
-from sandlatch.schemas.event import encode
-from sandlatch.schemas.objects import DnsQuery, Endpoint, File, Process, Variable
+from sandlatch.schemas.event import Detail, Ids, encode
+from sandlatch.schemas.objects import DnsQuery, Endpoint, File, HttpRequest, Metadata, Process, Variable
 
 MARK = "REDACTED_"
 MARKER = re.compile(rf"{MARK}[0-9a-f]{{16}}")
@@ -23,6 +23,14 @@ _NAMES: dict[type, tuple[str, ...]] = {
     Process: ("name", "path", "working_directory"),
     Endpoint: ("name", "hostname"),
     DnsQuery: ("hostname",),
+}
+# These have a fixed form that holds no secret. A wide pattern of the operator's must not make them unreadable.
+_FIXED: dict[type, tuple[str, ...]] = {
+    Detail: ("kind", "access", "secrets"),
+    Endpoint: ("ip", "mac"),
+    HttpRequest: ("http_method",),
+    Ids: ("address", "peer_address"),
+    Metadata: ("version", "profiles"),
 }
 
 
@@ -76,11 +84,11 @@ class Scrubber:
         return not (self._patterns or self._echoes or finder.hinted(encode(value)))
 
     def _struct(self, struct: msgspec.Struct) -> msgspec.Struct:
-        names = _NAMES.get(type(struct), ())
+        names, fixed = _NAMES.get(type(struct), ()), _FIXED.get(type(struct), ())
         changes = {
             field: self.text(value, shapes_only=True) if field in names else self.value(value)
             for field, value in zip(struct.__struct_fields__, msgspec.structs.astuple(struct), strict=True)
-            if value and not isinstance(value, int)
+            if value and not isinstance(value, int) and field not in fixed
         }
         return msgspec.structs.replace(struct, **changes)
 

@@ -16,6 +16,7 @@ TOKENS = {
     "Anthropic, OpenAI and OpenRouter": (r"sk-(?:ant|proj|svcacct|admin|or)-", r"[A-Za-z0-9_-]{8,}"),
     "OpenAI and LiteLLM": (r"sk-", r"[A-Za-z0-9_-]{20,}"),
     "Google API key": (r"AIza", r"[A-Za-z0-9_-]{16,}"),
+    "Google API key in a DNS name": (r"aizasy", r"[a-z0-9_-]{16,}"),
     "Google OAuth": (r"(?:ya29\.|GOCSPX-)", r"[A-Za-z0-9_-]{16,}"),
     "Hugging Face, npm, Groq and xAI": (r"(?:hf_|npm_|gsk_|xai-)", r"[A-Za-z0-9]{20,}"),
     "PyPI": (r"pypi-Ag", r"[A-Za-z0-9_-]{12,}"),

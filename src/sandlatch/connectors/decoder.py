@@ -10,7 +10,7 @@ from sandlatch.connectors.base import Draft, RecordMapper, Unreadable
 from sandlatch.connectors.framing import Frame, Framer, plain_object
 from sandlatch.connectors.ocsf import OcsfMapper
 from sandlatch.connectors.streams import Content, numbered_lines
-from sandlatch.connectors.wrappers import DOCKER_START, Unwrapper, is_log_record
+from sandlatch.connectors.wrappers import Unwrapper, is_log_record
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.typed import problems
@@ -104,7 +104,7 @@ class Decoder:
             return None
 
     def _slowly(self, number: int, line: bytes) -> Iterable[Decoded]:
-        if not line.startswith(DOCKER_START) and (record := self._whole_record(line)) is not None:
+        if (record := self._whole_record(line)) is not None and "log" not in record:
             return self._record(Frame(number, record, line))
         unwrapped = (number, line) if len(line) > limits.MAX_LINE_BYTES else self._unwrapper.unwrap(number, line)
         return self._unwrapped(*unwrapped) if unwrapped else ()

@@ -7,7 +7,7 @@ import msgspec
 
 from sandlatch.connectors import limits
 
-DOCKER_START = b'{"log":'
+_DOCKER_START = b'{"log":'
 
 _TIME = rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 _SYSLOG_TIME = rb"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d"
@@ -16,7 +16,7 @@ _PREFIX = re.compile(
     rb"(?:\[[\w.-]+/[\w./-]+\] |[\w.-]+ +\| )?"  # kubectl logs --prefix; docker compose logs
     rb"(?:(?:%b|%b) [\w.-]+ [\w.-]+\[\d+\]: "  # journalctl, syslog
     rb"|%b (?:(?P<stream>stdout|stderr) (?P<tag>[PF])(?: |\Z))?"  # --timestamps; a CRI log file
-    rb"|[a-z0-9.]+-[a-z0-9.-]+ [a-z0-9-]+ (?=\{\"))?" % (_TIME, _SYSLOG_TIME, _TIME)  # stern
+    rb"|[a-z0-9.]+-[a-z0-9.-]+ [a-z0-9-]+ (?=\[?\{\"))?" % (_TIME, _SYSLOG_TIME, _TIME)  # stern
 )
 _LOG_LINE = re.compile(
     rb"""(?:(?:time|ts)=(?:"[^"]{0,64}"|\S{1,64}) )?level=\w"""  # logrus and slog: Tetragon, Cilium, Hubble
@@ -24,6 +24,7 @@ _LOG_LINE = re.compile(
     % _SYSLOG_TIME  # Falco
     + rb"|%b: (?:\[libs\]|Falco|Load|Start|Open|Enabled|System info|The chosen| )" % _TIME  # Falco, with ISO times
     + rb"|[IWEF]\d{4} \d\d:\d\d:\d\d\.\d"  # klog
+    rb"|(?:\x1b\[\d\dm)?\d\d:\d\d:\d\d - LiteLLM"
     rb"|\d{4}/\d\d/\d\d \d\d:\d\d:\d\d "  # Go's log
     rb"|\[\d{4}-\d\d-\d\d [\d:.]+\]\[\d+\]\["  # Envoy
     rb"|(?:(?:%b|\d\d:\d\d:\d\d)[\s-]{1,3})?\[?(?:DEBUG|INFO|WARN|WARNING|ERROR|debug|info|warn|error)\]?[:\s]"
@@ -32,12 +33,15 @@ _LOG_LINE = re.compile(
 )
 
 
-class _DockerLine(msgspec.Struct):
+class _JsonLine(msgspec.Struct):
+    """As Docker writes a line, and as Fluent Bit and Fluentd pass one on."""
+
     log: str
-    stream: str = "stdout"
+    stream: str | None = None
+    logtag: str | None = None
 
 
-_decode_docker = msgspec.json.Decoder(_DockerLine).decode
+_decode_json_line = msgspec.json.Decoder(_JsonLine).decode
 
 
 def is_log_line(line: bytes) -> bool:
@@ -58,12 +62,8 @@ class Unwrapper:
     def unwrap(self, number: int, line: bytes) -> tuple[int, bytes] | None:
         """The sensor's own line and the number on which it began, or None until its last piece comes."""
         line = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r")
-        if line.startswith(DOCKER_START):
-            try:
-                docker = _decode_docker(line.decode(errors="replace"))
-            except (ValueError, RecursionError):
-                return number, line
-            return self._join(number, docker.log.encode(), docker.stream == "stderr", docker.log.endswith("\n"))
+        if line.startswith(b'{"') and b'"log":' in line:
+            return self._unwrap_json(number, line)
         prefix = _PREFIX.match(line)
         if prefix is None or not prefix.end():
             return number, line
@@ -75,6 +75,19 @@ class Unwrapper:
         """The lines whose last piece never came."""
         pieces, self._pieces = self._pieces, {}
         return [(number, bytes(line)) for number, line in pieces.values()]
+
+    def _unwrap_json(self, number: int, line: bytes) -> tuple[int, bytes] | None:
+        try:
+            wrapper = _decode_json_line(line.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return number, line
+        if line.startswith(_DOCKER_START) and wrapper.logtag is None:
+            is_last = wrapper.log.endswith("\n")
+        elif wrapper.stream is not None:
+            is_last = wrapper.logtag != "P"
+        else:
+            return number, line
+        return self._join(number, wrapper.log.encode(), wrapper.stream == "stderr", is_last)
 
     def _join(self, number: int, piece: bytes, is_stderr: bool, is_last: bool) -> tuple[int, bytes] | None:
         first, line = self._pieces.setdefault(is_stderr, (number, bytearray()))

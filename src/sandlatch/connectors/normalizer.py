@@ -8,14 +8,28 @@ from sandlatch.connectors.base import Draft, Output, Unreadable
 from sandlatch.connectors.decoder import Decoded, Decoder, reason_for
 from sandlatch.connectors.redaction.redactor import Redactor
 from sandlatch.connectors.streams import chunks_of
-from sandlatch.schemas.binding import Sighting
+from sandlatch.schemas.binding import SIGHTING_VERSION, Sighting
 from sandlatch.schemas.config.redaction import RedactionConfig
-from sandlatch.schemas.event import Ids
+from sandlatch.schemas.event import Event, Ids
 from sandlatch.schemas.reject import Reject
+from sandlatch.schemas.times import MILLISECOND, parse_rfc3339
 
-SIGHTING_VERSION = 1
 MAX_SIGHTINGS = 65_536
 """Past this the memory of them starts afresh, which costs only a repeat of each."""
+
+_UNSET_CLOCK_MS = 10**11  # March 1973
+_STAND_IN_EPOCH_NS = parse_rfc3339("2000-01-01T00:00:00Z")
+
+
+def _set_clock(event: Event) -> None:
+    """A clock that was never set counts from 1970, and readers of OCSF take so small a `time` for seconds.
+
+    Counting from a later epoch keeps the order of such events and the gaps between them.
+    """
+    detail = event.unmapped
+    detail.extra = {**(detail.extra or {}), "unset_clock_ns": detail.time_ns}
+    detail.time_ns += _STAND_IN_EPOCH_NS
+    event.time = detail.time_ns // MILLISECOND
 
 
 class Normalizer:
@@ -54,14 +68,17 @@ class Normalizer:
 
     def finish(self, drafts: Iterable[Decoded], name: str) -> Iterator[Output]:
         """Redact what a connector has mapped."""
+        redactor = self._redactor
         for draft in drafts:
             if not isinstance(draft, Draft):
-                yield self._redactor.reject(draft, name) if isinstance(draft, Unreadable) else draft
+                yield redactor.reject(draft, name) if isinstance(draft, Unreadable) else redactor.binding(draft)
                 continue
+            if draft.event.time <= _UNSET_CLOCK_MS:
+                _set_clock(draft.event)
             try:
-                event = self._redactor.event(draft)
+                event = redactor.event(draft)
             except (ValueError, TypeError, OverflowError, RecursionError) as error:  # it cannot be encoded
-                yield self._redactor.reject(Unreadable(self._decoder.position, reason_for(error)), name)
+                yield redactor.reject(Unreadable(self._decoder.position, reason_for(error)), name)
                 continue
             ids = event.unmapped.ids
             ids.trusted = self._trusted

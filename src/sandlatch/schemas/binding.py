@@ -10,6 +10,7 @@ from sandlatch.schemas.objects import FrozenShape
 from sandlatch.schemas.typed import AnyCase, Many, TimeNs, Typed
 
 BINDING_VERSION = 1
+SIGHTING_VERSION = 1
 
 
 def _address(text: str) -> str:

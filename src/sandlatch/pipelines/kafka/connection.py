@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException
 
-from sandlatch.schemas.config.kafka import KafkaConfig, SecretSource
+from sandlatch.schemas.config.kafka import KafkaConfig
+from sandlatch.schemas.config.secret import Secret
 from sandlatch.schemas.errors import SandlatchError
 
 Client = TypeVar("Client")
@@ -34,7 +35,7 @@ class Connection:
             files = {"ssl.ca.pem": tls.ca_file, "ssl.certificate.pem": tls.cert_file, "ssl.key.pem": tls.key_file}
             settings |= {name: path.read_text() for name, path in files.items() if path}
         if sasl := config.sasl:
-            settings |= {"sasl.username": sasl.username, "sasl.password": sasl.password.read()}
+            settings |= {"sasl.username": sasl.username, "sasl.password": sasl.password.read_as_issued()}
         return cls(config, settings | revealed(config.options))
 
     def open(self, client: Callable[[dict[str, Any]], Client], settings: Mapping[str, object] | None = None) -> Client:
@@ -70,13 +71,13 @@ def java_settings(config: KafkaConfig) -> dict[str, str]:
             }
     if sasl := config.sasl:
         module = "plain.PlainLoginModule" if sasl.mechanism == "plain" else "scram.ScramLoginModule"
-        login = f"username={_quoted(sasl.username)} password={_quoted(sasl.password.read())}"
+        login = f"username={_quoted(sasl.username)} password={_quoted(sasl.password.read_as_issued())}"
         settings["sasl.jaas.config"] = f"{_JAVA_SECURITY}.{module} required {login};"
     return settings
 
 
-def revealed(options: Mapping[str, str | SecretSource]) -> dict[str, str]:
-    return {name: value if isinstance(value, str) else value.read() for name, value in options.items()}
+def revealed(options: Mapping[str, str | Secret]) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else value.read_as_issued() for name, value in options.items()}
 
 
 def _common(config: KafkaConfig) -> dict[str, str]:

@@ -9,7 +9,7 @@ import msgspec
 from pydantic import ValidationError
 
 from sandlatch.pipelines.kafka.topics import Topic
-from sandlatch.schemas.binding import Binding, Sighting
+from sandlatch.schemas.binding import SIGHTING_VERSION, Binding, Sighting
 from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.event import Event, decode_event, encode
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate, decode_finding, decode_incident, decode_update
@@ -25,7 +25,6 @@ BATCH_BYTES = 512 << 10
 """A value takes no more lines once it would pass this."""
 MAX_KEY_BYTES = 1024
 
-_SIGHTING_VERSION = 1
 _HOST = socket.gethostname()
 _QUOTED = re.compile(r"""'.*'|".*\"""", re.DOTALL)
 
@@ -134,8 +133,8 @@ def _binding(line: bytes) -> Binding | Sighting:
     fields: Any = msgspec.json.decode(line)
     if not isinstance(fields, dict) or "sighting" not in fields:
         return Binding.model_validate(fields)
-    if fields["sighting"] != _SIGHTING_VERSION:
-        raise BadRecordError(f"this release reads only sighting format {_SIGHTING_VERSION}; upgrade sandlatch")
+    if fields["sighting"] != SIGHTING_VERSION:
+        raise BadRecordError(f"this release reads only sighting format {SIGHTING_VERSION}; upgrade sandlatch")
     return msgspec.convert(fields, Sighting)
 
 

@@ -1,44 +1,22 @@
 """The broker, and the Flink cluster that runs the engine."""
 
-import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, field_validator, model_validator
 
 from sandlatch.schemas.config.paths import ConfigPath
-from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.config.secret import Secret
 from sandlatch.schemas.times import DAY, SECOND
 from sandlatch.schemas.typed import AnyCase, DurationNs, Many, Typed
 
 _MIB = 1 << 20
 
 
-class SecretSource(Typed):
-    """Where a secret is, so that the configuration can be shared without it."""
-
-    file: ConfigPath | None = None
-    env: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _not_the_secret_itself(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or len(data) != 1:
-            raise ValueError("say where the secret is, as {file: PATH} or {env: NAME}")
-        return data
-
-    def read(self) -> str:
-        if self.file is not None:
-            return self.file.read_text().rstrip("\r\n")
-        if not os.environ.get(self.env or ""):
-            raise SandlatchError(f"the environment variable {self.env}, which should hold a Kafka secret, is not set")
-        return os.environ[self.env or ""]
-
-
 def _spelt(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-Option = Annotated[str | SecretSource, BeforeValidator(_spelt)]
+Option = Annotated[str | Secret, BeforeValidator(_spelt)]
 
 
 class Tls(Typed):
@@ -58,7 +36,7 @@ class Tls(Typed):
 class Sasl(Typed):
     mechanism: AnyCase[Literal["plain", "scram-sha-256", "scram-sha-512"]]
     username: str
-    password: SecretSource
+    password: Secret
 
 
 class KafkaConfig(Typed):
@@ -90,6 +68,8 @@ class FlinkConfig(Typed):
     python: str = "python3"
     """The interpreter on the TaskManagers, with sandlatch[flink] installed."""
     parallelism: PositiveInt = 2
+    shards: int = Field(24, ge=1, le=4096)
+    """The groups that workloads are kept in, and so the greatest parallelism. Stored state cannot change it."""
     checkpoints: str | None = None
     """A URI that every Flink process can write to. With none, the cluster's own setting."""
     checkpoint_interval_ns: DurationNs = Field(10 * SECOND, alias="checkpoint_interval", ge=SECOND // 10)

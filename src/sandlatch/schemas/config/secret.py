@@ -1,6 +1,7 @@
 """Secrets, which the configuration names but never holds."""
 
 import os
+from typing import Any
 
 from pydantic import model_validator
 
@@ -16,6 +17,13 @@ class Secret(Typed):
     env: str | None = None
     """The name of an environment variable."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _not_the_secret_itself(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("say where the secret is, as {file: PATH} or {env: NAME}")
+        return data
+
     @model_validator(mode="after")
     def _one_place(self) -> "Secret":
         if (self.file is None) == (self.env is None):
@@ -23,17 +31,29 @@ class Secret(Typed):
         return self
 
     def read(self) -> str:
-        place = self.file or f"${self.env}"
-        try:
-            text = self.file.read_text("utf-8-sig") if self.file else os.environ.get(self.env or "", "")
-        except OSError as error:
-            raise SandlatchError(f"{place}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            text = ""
-        secret = text.strip()
+        """A secret that guards something of ours, and so must be strong."""
+        secret = self._text().strip()
         if len(secret) < MIN_SECRET_LENGTH or not (secret.isascii() and secret.isprintable()):
             raise SandlatchError(
-                f"{place}: expected a secret of at least {MIN_SECRET_LENGTH} ASCII characters on one line; "
+                f"{self._place}: expected a secret of at least {MIN_SECRET_LENGTH} ASCII characters on one line; "
                 "make one with `openssl rand -hex 32`"
             )
         return secret
+
+    def read_as_issued(self) -> str:
+        """A secret whose form is another system's choice, such as a broker's password or a key of several lines."""
+        if secret := self._text().rstrip("\r\n"):
+            return secret
+        raise SandlatchError(f"{self._place}: expected a secret, as UTF-8 text")
+
+    @property
+    def _place(self) -> str:
+        return str(self.file or f"${self.env}")
+
+    def _text(self) -> str:
+        try:
+            return self.file.read_text("utf-8-sig") if self.file else os.environ.get(self.env or "", "")
+        except OSError as error:
+            raise SandlatchError(f"{self._place}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            return ""

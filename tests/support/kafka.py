@@ -95,9 +95,9 @@ def secure_topics(pytestconfig):
 
 
 def need_flink():
-    """Never a failure, since the suite also runs in an environment without the extra."""
+    """CI selects the tests that are marked `flink` only where the extra is installed."""
     if importlib.util.find_spec("pyflink") is None:
-        pytest.skip("needs the flink extra")
+        unavailable("needs the flink extra")
 
 
 def new_topics(**settings):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sandlatch.cli.options import Runner
 from sandlatch.cli.progress import ProgressLine
+from sandlatch.cli.signals import unwind_on_signals
 from sandlatch.cli.terminal import counted, note
 from sandlatch.connectors.files import plan
 from sandlatch.detections.rules import load_rules
@@ -26,6 +27,7 @@ def replay_paths(
             return replay(parts, lake, config, rules, progress, workers or 1)
         from sandlatch.pipelines.flink.replay import replay as replay_on_flink
 
+        unwind_on_signals()
         return replay_on_flink(parts, lake, config, rules, progress, workers or 2)
 
 

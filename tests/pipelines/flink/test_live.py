@@ -163,6 +163,7 @@ def test_bad_records_from_another_producer_become_rejects(pipeline):
     producer.flush()
     assert pipeline.settled(good)[0].metadata.tag("workload") == odd_name
     assert len(pipeline.records(Reject)) == 3
+    assert eventually(lambda: pipeline.job.counters()["rejects"] == 3 and pipeline.job.counters()["attributed"])
 
 
 def test_a_new_rule_applies_without_a_restart(pipeline):

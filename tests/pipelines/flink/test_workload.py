@@ -1,113 +1,196 @@
-"""The keyed operator's rare paths, driven by hand. test_live.py has the usual ones, on a real cluster."""
+"""The keyed operators, driven by hand so that they can be restored at any moment. test_live.py has a real cluster."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from copy import deepcopy
+from types import SimpleNamespace
 
 import pytest
 
-pytest.importorskip("pyflink", reason="needs the flink extra")
+pytest.importorskip("pyflink", reason="needs the flink extra")  # the other modules here then fail CI
 
 from sandlatch.connectors.files import plan, read_part
-from sandlatch.pipelines.flink import early
-from sandlatch.pipelines.flink import workload as operator
+from sandlatch.detections.rules import load_rules
+from sandlatch.pipelines.embedded import Cohorts, Workloads
+from sandlatch.pipelines.flink import shards
+from sandlatch.pipelines.flink.cohort import Cohort
 from sandlatch.pipelines.flink.plan import Plan
 from sandlatch.pipelines.flink.rows import Arrivals
+from sandlatch.pipelines.flink.workload import Workload
 from sandlatch.pipelines.kafka.connection import Connection
+from sandlatch.pipelines.stages.attribute import AttributeStage
+from sandlatch.pipelines.stages.cohort import CohortStage
 from sandlatch.pipelines.stages.join import Join
 from sandlatch.pipelines.stages.state import STATE_VERSION, encode_state
 from sandlatch.pipelines.stages.workload import WorkloadStage
+from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.errors import SandlatchError
-from sandlatch.schemas.event import Event
+from sandlatch.schemas.event import Event, encode
+from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.scope import Attribution, Scope
 from sandlatch.schemas.times import DAY, MILLISECOND
+from sandlatch.simulate import Fleet
 from tests.support.lakes import event
 from tests.support.world import LIVE
 
 pytestmark = pytest.mark.flink
 
-SCOPE = Scope("w", Attribution.BOUND, "w")
 
-
-class Slot:
-    def __init__(self):
-        self.stored = None
-
-    def value(self):
-        return self.stored
+class Journal(list):
+    add = list.append
 
     def get(self):
-        return self.stored or []
-
-    def add(self, item):
-        self.stored = [*self.get(), item]
-
-    def update(self, value):
-        self.stored = value or None
-
-    def clear(self):
-        self.stored = None
-
-
-class OneKey:
-    """Flink's runtime, context and timers, as one key sees them."""
-
-    def __init__(self, builtin=False):
-        self.slots, self.timers, self.watermark_ms = defaultdict(Slot), set(), -(2**63)
-        self.topics = defaultdict(list)
-        self.get_state = self.get_list_state = lambda descriptor: self.slots[descriptor.name]
-        self.register_event_time_timer, self.delete_event_time_timer = self.timers.add, self.timers.discard
-        config = Config(kafka={"brokers": "127.0.0.1:1"}, rules={"builtin": builtin})
-        self._plan = Plan(config, Connection.of(config.kafka), live=True)
-        self.restart()
-
-    def restart(self):
-        self._operator = operator.Workload(self._plan)
-        self._operator.open(self)
-
-    def get_current_key(self):
-        return "00000000"  # first in each tick
-
-    def timer_service(self):
         return self
 
-    def current_watermark(self):
-        return self.watermark_ms
+    def update(self, entries):
+        self[:] = entries
 
-    def arrive(self, *events):
-        arrivals = Arrivals(STATE_VERSION, events[-1].time, [(each, SCOPE) for each in events])
-        self._collect(self._operator.process_element(encode_state(arrivals), self))
+
+class Stored(dict):
+    put = dict.__setitem__
+
+    def remove(self, key):
+        self.pop(key, None)
+
+
+class Task:
+    """Flink's runtime, context and timers, as an operator with one shard sees them."""
+
+    def __init__(self, operator, job):
+        self.journal, self.stored, self.timers, self.watermark_ms = Journal(), Stored(), set(), -(2**63)
+        self.register_event_time_timer = self.timers.add
+        self._job, self._new = job, lambda: operator(job.plan)
+        self.get_list_state, self.get_map_state = lambda _: self.journal, lambda _: self.stored
+        self.timer_service = self.get_metrics_group = self.add_group = lambda *_: self
+        self.get_current_key, self.current_watermark = lambda: "only", lambda: self.watermark_ms
+        self.restore()
+
+    def counter(self, name):
+        return SimpleNamespace(inc=lambda count: self._job.counters.update({name: count}))
+
+    def restore(self):
+        self._operator = self._new()
+        self._operator.open(self)
+
+    def process(self, value):
+        self._job.collect(self._operator.process_element(value, self))
 
     def advance(self, to_ms):
         self.watermark_ms = to_ms
         while self.timers and (due_ms := min(self.timers)) <= to_ms:
             self.timers.remove(due_ms)
-            self._collect(self._operator.on_timer(due_ms, self))
+            self._job.collect(self._operator.on_timer(due_ms, self))
+
+
+class Job:
+    def __init__(self, builtin=False):
+        self.topics, self.counters = defaultdict(list), Counter()
+        config = Config(kafka={"brokers": "127.0.0.1:1"}, rules={"builtin": builtin})
+        self.plan = Plan(config, Connection.of(config.kafka), live=True, shards=("only",))
+        self.workloads, self.cohorts = Task(Workload, self), Task(Cohort, self)
+
+    def arrive(self, *events, workload="w"):
+        self.arrive_scoped([(each, Scope(workload, Attribution.BOUND, workload)) for each in events])
+
+    def arrive_scoped(self, pairs):
+        self.workloads.process(encode_state(Arrivals(STATE_VERSION, pairs[-1][0].time, pairs)))
+
+    def advance(self, to_ms):
+        self.workloads.advance(to_ms)
+        self.cohorts.advance(to_ms)
+
+    def restore(self):
+        self.workloads.restore()
+        self.cohorts.restore()
 
     def times(self):
         return [record["time"] for record in self.topics["attributed-events"]]
 
-    def _collect(self, outputs):
+    def collect(self, outputs):
         for row in outputs:
-            if not isinstance(row, tuple):
+            if isinstance(row, tuple):
+                self.cohorts.process(row[1][1])
+            else:
                 self.topics[row[0].split(".")[1]] += map(json.loads, row[2].splitlines())
 
 
+def scoped_events(*paths):
+    records = [record for part in plan(paths).parts for record in read_part(part, Config().redaction)]
+    stage = AttributeStage()
+    for line in records:
+        if isinstance(line, Binding | Sighting):
+            stage.bind(line)
+    events = sorted((each for each in records if isinstance(each, Event)), key=lambda each: each.unmapped.time_ns)
+    return [(each, stage.attribute(each.unmapped.ids, each.unmapped.time_ns)) for each in events]
+
+
 EVENTS = [event(second) for second in range(20)]
+LATENESS_MS = 35_000
 LATER_MS = EVENTS[-1].time + 60_000
 
 
-def test_events_settle_in_order_with_one_timer_and_a_silent_key_leaves_nothing():
-    key = OneKey()
+def test_events_settle_in_order_and_a_silent_workload_leaves_nothing():
+    job = Job()
     for start in (10, 15, 0, 5):
-        key.arrive(*EVENTS[start : start + 5])
-        assert len(key.timers) == 1
-    key.advance(EVENTS[8].time + 35_000)
-    assert key.times() == [each.time for each in EVENTS[:8]]
-    key.advance(LATER_MS + DAY // MILLISECOND)
-    assert key.times() == [each.time for each in EVENTS]
-    assert not key.timers
-    assert not any(slot.stored for slot in key.slots.values())
+        job.arrive(*EVENTS[start : start + 5])
+    job.advance(EVENTS[8].time + LATENESS_MS)
+    assert job.times() == [each.time for each in EVENTS[:8]]
+    job.advance(LATER_MS + DAY // MILLISECOND)
+    assert job.times() == [each.time for each in EVENTS]
+    assert not any((job.workloads.timers, job.workloads.journal, job.workloads.stored))
+
+
+def test_a_fleet_settles_as_on_the_embedded_runner_however_often_it_is_restored(tmp_path):
+    Fleet(40, 2500, attacks=["key-upload", "port-sweep", "fleet-destination"]).write(tmp_path)
+    pairs = scoped_events(tmp_path)
+
+    def on_flink(restore_every):
+        job = Job(builtin=True)
+        for number, start in enumerate(range(0, len(pairs), 20), 1):
+            job.arrive_scoped(pairs[start : start + 20])
+            job.advance(pairs[start][0].time)
+            if number % restore_every == 0:
+                job.restore()
+        job.advance(pairs[-1][0].time + DAY // MILLISECOND)
+        return job.topics
+
+    def summary(events, findings):
+        counts = {
+            each["metadata"]["uid"]: each["count"] for each in findings if not each["unmapped"].get("provisional")
+        }
+        return sorted(events, key=lambda each: each["metadata"]["uid"]), counts
+
+    config = Config()
+    workloads = Workloads(config, rules := load_rules(config.rules))
+    for pair in deepcopy(pairs):
+        workloads.hurry(*pair, pair[0].unmapped.time_ns)
+    events, conclusions, windows = workloads.advance()
+    findings = [each for each in conclusions + Cohorts(config, rules).advance(windows) if isinstance(each, Finding)]
+    expected = summary(json.loads(encode(events)), json.loads(encode(findings)))
+    assert len(expected[1]) > 3
+    for restore_every in (len(pairs), 7):
+        topics = on_flink(restore_every)
+        assert summary(topics["attributed-events"], topics["findings"]) == expected
+
+
+@pytest.mark.parametrize("settles", [False, True], ids=["from what waits", "from the settled state too"])
+def test_the_early_lane_concludes_the_same_after_a_restore(settles):
+    events = [each for each, _ in scoped_events(LIVE / "key-upload.seccheck")]
+
+    def updates(restores=()):
+        job = Job(builtin=True)
+        for index, each in enumerate(events):
+            if index in restores:
+                job.restore()
+            job.arrive(each)
+            if settles:
+                job.advance(each.time + LATENESS_MS - 1)
+        return [update for update in job.topics["policy-updates"] if update["unmapped"].get("provisional")]
+
+    undisturbed = updates()
+    assert any(update["unmapped"]["rule"] == "credential-exfiltration" for update in undisturbed)
+    assert updates(restores=range(0, len(events), len(events) // 8)) == undisturbed
 
 
 @pytest.mark.parametrize(("owner", "method"), [(WorkloadStage, "screen"), (Join, "learn"), (Join, "resolve")])
@@ -120,56 +203,67 @@ def test_an_event_on_which_the_engine_fails_becomes_a_reject_and_spares_the_rest
         return real(self, item, *more)
 
     monkeypatch.setattr(owner, method, failing)
-    key = OneKey()
-    key.arrive(*EVENTS)
-    key.advance(poison.time + 35_000)  # which leaves it in the state, waiting for the lookahead
-    key.advance(LATER_MS)
-    assert key.times() == [each.time for each in EVENTS if each is not poison]
-    assert [reject["position"] for reject in key.topics["rejects"]] == [f"event {poison.metadata.uid}"]
+    job = Job()
+    job.arrive(*EVENTS)
+    job.advance(poison.time + LATENESS_MS)  # which leaves it in the state, waiting for the lookahead
+    job.advance(LATER_MS)
+    assert job.times() == [each.time for each in EVENTS if each is not poison]
+    assert [reject["position"] for reject in job.topics["rejects"]] == [f"event {poison.metadata.uid}"]
 
 
 def test_a_failure_that_no_one_event_explains_still_stores_them_all(monkeypatch):
     real = WorkloadStage.settle
     monkeypatch.setattr(WorkloadStage, "settle", lambda *args: real(*args) if len(args[2]) < 2 else 1 / 0)
-    key = OneKey()
-    key.arrive(*EVENTS)
-    key.advance(LATER_MS)
-    assert key.times() == [each.time for each in EVENTS]
-    assert [reject["position"] for reject in key.topics["rejects"]] == ["a whole workload"]
+    job = Job()
+    job.arrive(*EVENTS)
+    job.advance(LATER_MS)
+    assert job.times() == [each.time for each in EVENTS]
+    assert [reject["position"] for reject in job.topics["rejects"]] == ["a whole workload"]
 
 
-def test_a_flood_settles_early_instead_of_filling_the_state(monkeypatch):
-    monkeypatch.setattr(operator, "MAX_PENDING_BYTES", 2000)
-    key = OneKey()
-    for each in EVENTS:
-        key.arrive(each)
-        assert sum(map(len, key.slots["pending"].get())) <= 2000
-    key.advance(LATER_MS)
-    assert key.times() == [each.time for each in EVENTS]
+def test_windows_on_which_the_cohort_stage_fails_become_a_reject(monkeypatch):
+    monkeypatch.setattr(CohortStage, "settle", lambda *_: 1 / 0)
+    job = Job()
+    job.arrive(*EVENTS)
+    job.advance(LATER_MS + 60_000)
+    assert [reject["position"] for reject in job.topics["rejects"]] == ["1 windows"]
 
 
-def test_the_early_lane_concludes_the_same_whenever_it_loses_its_memory(monkeypatch):
-    [part] = plan([LIVE / "key-upload.seccheck"]).parts
-    events = [each for each in read_part(part, Config().redaction) if isinstance(each, Event)]
+def test_a_flood_settles_early_and_its_neighbour_does_not(monkeypatch):
+    monkeypatch.setattr(shards, "MAX_PENDING_BYTES", 5000)
+    job, flood = Job(), [event(second) for second in range(1, 400)]
+    job.arrive(event(0), workload="neighbour")
+    for each in flood:
+        job.arrive(each)
+        assert sum(map(len, job.workloads.journal)) < 3 * 5000
+    assert job.times() == [each.time for each in flood[: len(job.times())]] != []
+    job.advance(flood[-1].time + 60_000)
+    assert (len(job.times()), job.counters["late"]) == (400, 0)
 
-    def updates(restarts=()):
-        key = OneKey(builtin=True)
-        for index, each in enumerate(events):
-            if index in restarts:
-                key.restart()
-            key.arrive(each)
-        return key.topics["policy-updates"]
 
-    undisturbed = updates()
-    assert any(update["unmapped"]["rule"] == "credential-exfiltration" for update in undisturbed)
-    assert updates(restarts=range(0, len(events), len(events) // 8)) == undisturbed
-    monkeypatch.setattr(early, "MAX_CACHED_BYTES", 0)
-    assert updates() == undisturbed
+def test_a_busy_workload_settles_in_short_pieces():
+    job, pieces = Job(), []
+    job.arrive(*(event(number / 1000) for number in range(4000)))
+    for offset_ms in range(0, 10_000, 50):
+        before = len(job.times())
+        job.advance(EVENTS[0].time + LATENESS_MS + offset_ms)
+        pieces.append(len(job.times()) - before)
+    assert sum(pieces) == 4000
+    assert sorted(pieces)[-2] <= 400  # the last piece also has the second that was read ahead
+
+
+def test_the_counters_add_up():
+    job = Job()
+    job.arrive(*EVENTS[1:])
+    job.arrive_scoped([(event(0.5), Scope("host:", Attribution.NONE))])
+    job.advance(LATER_MS)
+    job.arrive(EVENTS[0])
+    job.advance(LATER_MS + 10_000)
+    assert +job.counters == {"events": 21, "settled": 21, "attributed": 20, "late": 1}
 
 
 def test_state_from_a_newer_release_is_refused():
-    key = OneKey()
-    key.arrive(*EVENTS)
-    key.slots["summary"].stored = bytes([STATE_VERSION + 1]) + key.slots["summary"].stored[1:]
+    job = Job()
+    job.workloads.journal.add(encode_state({"version": STATE_VERSION + 1}))
     with pytest.raises(SandlatchError, match="upgrade sandlatch"):
-        key.advance(LATER_MS)
+        job.arrive(*EVENTS)

@@ -1,17 +1,25 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sandlatch import open_lake
+from sandlatch.detections.rules import load_rules
+from sandlatch.lake import upkeep, writer
 from sandlatch.lake.reader import Lake
 from sandlatch.lake.writer import LakeWriter
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.lake import write_lake
+from sandlatch.pipelines.kafka.publisher import Publisher
 from sandlatch.pipelines.kafka.reader import Reader
 from sandlatch.pipelines.kafka.sender import Sender
 from sandlatch.pipelines.kafka.topics import Topic
 from sandlatch.pipelines.kafka.wire import Message
+from sandlatch.schemas.binding import Binding
+from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.lake import LakeConfig
-from sandlatch.schemas.event import encode
+from sandlatch.schemas.event import Ids, encode
+from tests.support.kafka import eventually
 from tests.support.lakes import event, finding
 
 pytestmark = pytest.mark.services
@@ -48,7 +56,7 @@ def test_a_writer_that_crashes_loses_and_repeats_nothing(kafka, tmp_path, monkey
 
     def run(expected):
         lake = Counting(tmp_path, expected)
-        write_lake(connection, lake, lake.enough, flush_every_s=600)
+        write_lake(connection, Config(), lake, lake.enough, flush_every_s=600)
         return lake.given
 
     send(*map(encode, events[:40]), b"not an event")
@@ -66,3 +74,35 @@ def test_a_writer_that_crashes_loses_and_repeats_nothing(kafka, tmp_path, monkey
     stored = lake.column("SELECT uid FROM read_parquet($files) ORDER BY time_ns", files=files)
     assert stored == [each.metadata.uid for each in events]
     assert lake.column("SELECT count(*) FROM findings UNION ALL SELECT count(*) FROM rejects") == [1, 1]
+
+
+def test_an_event_shows_before_it_settles_and_the_lake_is_kept_up(kafka, tmp_path, monkeypatch):
+    compacted, stop = threading.Event(), threading.Event()
+    monkeypatch.setattr(writer, "UPKEEP_EVERY_S", 0)
+    monkeypatch.setattr(upkeep, "compact", lambda _: compacted.set())
+    connection, settled = Connection.of(kafka), event(1)
+    arrived = event(1, detail={"ids": Ids(container="c0ffee000001")})
+    arrived.metadata.tags = ()
+
+    def rows(query):
+        with open_lake(tmp_path) as database:
+            return database.execute(query).fetchall()
+
+    with (
+        LakeWriter(tmp_path, LakeConfig()) as lake,
+        Publisher(kafka, "test") as publisher,
+        ThreadPoolExecutor() as pool,
+    ):
+        publisher.publish(Binding(binding=1, workload="sbx-1", containers="c0ffee000001"), arrived)
+        publisher.mark().result()
+        writing = pool.submit(write_lake, connection, Config(), lake, stop, 0.2)
+        try:
+            assert eventually(lambda: rows("SELECT workload, provisional FROM events")) == [("sbx-1", True)]
+            assert not Sender(connection, 30).send([Message(Topic.ATTRIBUTED, b"", encode(settled))])
+            eventually(lambda: rows("SELECT workload, provisional FROM events") == [("sbx-1", False)])
+        finally:
+            stop.set()
+        writing.result()
+    assert compacted.is_set()
+    [run] = Lake(tmp_path).column("SELECT record FROM runs")
+    assert load_rules(Config().rules).version in run

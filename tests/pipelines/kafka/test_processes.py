@@ -38,6 +38,17 @@ def test_a_server_that_does_not_start_says_why(tmp_path):
     child.kill()
 
 
+def test_only_the_first_fetch_is_announced(tmp_path, monkeypatch):
+    (tmp_path / "mvn").write_text("#!/bin/sh\n/bin/mkdir jars\n")
+    (tmp_path / "mvn").chmod(0o755)
+    for variable in ("PATH", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    said = []
+    for _ in range(2):
+        jars.resolve(["a:b:1"], transitive=False, announce=said.append)
+    assert said == ["fetching b:1 with Maven; this happens once"]
+
+
 MISSING = {
     "default-jre": java.__wrapped__,
     "apt install maven": lambda: jars.resolve(["a:b:1"], transitive=False),

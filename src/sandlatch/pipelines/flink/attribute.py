@@ -13,21 +13,24 @@ from pyflink.common import Row
 from pyflink.datastream.functions import BroadcastProcessFunction, KeyedBroadcastProcessFunction
 
 from sandlatch.pipelines.flink import rows
+from sandlatch.pipelines.flink.metrics import Tally
 from sandlatch.pipelines.flink.plan import Plan
 from sandlatch.pipelines.flink.rows import Arrivals, decode_arrivals, keyed_row
 from sandlatch.pipelines.kafka.reader import Reader
 from sandlatch.pipelines.kafka.topics import Topic
 from sandlatch.pipelines.kafka.wire import Record, records_of
 from sandlatch.pipelines.stages.attribute import AttributeStage, may_improve
-from sandlatch.pipelines.stages.state import STATE_VERSION, encode_state, state_decoder
+from sandlatch.pipelines.stages.state import STATE_VERSION, state_decoder
 from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.objects import Shape
 from sandlatch.schemas.scope import Scope
 from sandlatch.schemas.times import MILLISECOND, format_time
+from sandlatch.schemas.uids import uid_of_bytes
 
 _EXPIRE_EVERY_MS = 600_000
 _LOOK_EVERY_MS = 100
+_Groups = dict[str, list[tuple[Event, Scope]]]
 
 
 class _Arrived(Shape):
@@ -40,8 +43,8 @@ class _Arrived(Shape):
 _decode_arrived = state_decoder(_Arrived)
 
 
-def _row(key: str, arrival_ms: int, events: list[tuple[Event, Scope]]) -> Row:
-    return keyed_row(key, encode_state(Arrivals(STATE_VERSION, arrival_ms, events)))
+def _rows(groups: _Groups, arrival_ms: int) -> Iterator[Row]:
+    return (keyed_row(key, Arrivals(STATE_VERSION, arrival_ms, events)) for key, events in groups.items())
 
 
 class _KnowsBindings:
@@ -70,30 +73,42 @@ class _KnowsBindings:
     def _scope(self, event: Event) -> Scope:
         return self._stage.attribute(event.unmapped.ids, event.unmapped.time_ns)
 
-    def _by_key(self, events: Iterable[Event]) -> dict[str, list[tuple[Event, Scope]]]:
-        groups = defaultdict(list)
+    def _grouped(self, events: Iterable[Event], *, can_wait: bool) -> tuple[_Groups, _Groups]:
+        """Those that go on, by shard, and those that wait, by a digest of their key so far."""
+        ready: _Groups = defaultdict(list)
+        waiting: _Groups = defaultdict(list)
         for event in events:
             scope = self._scope(event)
-            groups[scope.key].append((event, scope))
-        return groups
+            if can_wait and may_improve(scope):
+                waiting[uid_of_bytes(scope.key.encode())].append((event, scope))
+            else:
+                ready[self._plan.shard_of(scope.key)].append((event, scope))
+        return ready, waiting
 
 
 class Attribute(_KnowsBindings, BroadcastProcessFunction):  # type: ignore[misc]
-    """A Kafka value in; one row for each workload in it out."""
+    """A Kafka value in; one row out for each shard that has events in it."""
+
+    def open(self, runtime: Any) -> None:
+        super().open(runtime)
+        self._tally = Tally(runtime)
 
     def process_element(self, value: bytes, context: Any) -> Iterator[Any]:
         if not value:  # a heartbeat
             self._expire(context.current_watermark())
+            self._tally.report()
             return
         arrival_ms = context.timestamp()
         records = list(records_of(Topic.EVENTS, value, f"arrived {format_time(arrival_ms * MILLISECOND)}"))
-        can_wait = self._plan.binding_wait_ms > 0
-        for key, events in self._by_key(record for record in records if isinstance(record, Event)).items():
-            waits = can_wait and may_improve(events[0][1])
-            row = _row(key, arrival_ms, events)
-            yield (rows.WAITING, row) if waits else row
-        for row in rows.published_rows(self._plan, (record for record in records if not isinstance(record, Event))):
-            yield rows.PUBLISHED, row
+        events = [record for record in records if isinstance(record, Event)]
+        ready, waiting = self._grouped(events, can_wait=self._plan.binding_wait_ms > 0)
+        yield from _rows(ready, arrival_ms)
+        for row in _rows(waiting, arrival_ms):
+            yield rows.WAITING, row
+        if len(events) < len(records):
+            rejects = (record for record in records if not isinstance(record, Event))
+            for row in rows.published_rows(self._plan, rejects, self._tally):
+                yield rows.PUBLISHED, row
 
 
 class AwaitBinding(_KnowsBindings, KeyedBroadcastProcessFunction):  # type: ignore[misc]
@@ -134,8 +149,8 @@ class AwaitBinding(_KnowsBindings, KeyedBroadcastProcessFunction):  # type: igno
             self._look_soon(timers)
 
     def _released(self, arrivals: Arrivals) -> Iterator[Row]:
-        for key, events in self._by_key(event for event, _ in arrivals.events).items():
-            yield _row(key, arrivals.arrival_ms, events)
+        ready, _ = self._grouped((event for event, _ in arrivals.events), can_wait=False)
+        return _rows(ready, arrivals.arrival_ms)
 
     def _look_soon(self, timers: Any) -> None:
         timers.register_processing_time_timer((timers.current_processing_time() // _LOOK_EVERY_MS + 1) * _LOOK_EVERY_MS)

@@ -42,6 +42,7 @@ _SETTINGS = {
     "taskmanager.memory.jvm-overhead.max": "192m",
     # A dead TaskManager refuses its heartbeats, which is noticed long before the timeout.
     "heartbeat.interval": "1s",
+    "metrics.fetcher.update-interval": "500ms",
     "web.submit.enable": False,
 }
 _LOGGING = """\
@@ -95,8 +96,12 @@ class LocalFlink:
         for child in running:
             child.wait_until(lambda: rest.call(f"{self.url}/overview")["taskmanagers"] >= len(running))
 
+    @property
+    def processes(self) -> list[Child]:
+        return [*self.task_managers, *filter(None, [self._job_manager])]
+
     def kill(self) -> None:
-        for child in filter(None, [*self.task_managers, self._job_manager]):
+        for child in self.processes:
             child.kill()
 
     def _launch(self, name: str, main_class: str, *options: str) -> Child:

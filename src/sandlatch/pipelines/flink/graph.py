@@ -9,7 +9,7 @@ library that asks for the interpreter lock then deadlocks. PyFlink's `key_by`, `
 add such an operator, so this module makes the Java calls behind them itself, which also saves their crossings.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ def flink_settings(request: Request) -> dict[str, str]:
         "rest.port": url.port or (443 if url.scheme == "https" else 80),
         "security.ssl.rest.enabled": url.scheme == "https",
         "parallelism.default": flink.parallelism,
-        "pipeline.max-parallelism": 720,  # fixed for the life of the state; many parallelisms divide it evenly
+        "pipeline.max-parallelism": flink.shards,  # so Flink itself refuses state that had another number
         "pipeline.object-reuse": True,
         "python.execution-mode": "thread",
         "python.executable": flink.python,
@@ -76,11 +76,11 @@ class Heartbeat(ProcessFunction):  # type: ignore[misc]
     moves on when a partition is idle and never when the job is merely behind.
     """
 
-    def __init__(self, topic: str, keys: list[bytes]) -> None:
+    def __init__(self, topic: str, keys: tuple[str, ...]) -> None:
         self._topic, self._keys = topic, keys
 
     def process_element(self, _: int, context: Any) -> Iterator[Row]:
-        return (Row(self._topic, key, b"") for key in self._keys)
+        return (Row(self._topic, key.encode(), b"") for key in self._keys)
 
 
 class Graph:
@@ -90,9 +90,9 @@ class Graph:
         config = request.config
         assert config.kafka is not None
         self._kafka = config.kafka
-        self._plan = Plan(config, Connection.of(config.kafka), request.live)
         self._client = java_settings(config.kafka) | revealed(config.flink.kafka_options)
         self._flink = get_gateway().jvm.org.apache.flink
+        self._plan = Plan(config, Connection.of(config.kafka), request.live, self._shard_keys(config.flink.shards))
         self._bytes = Types.PRIMITIVE_ARRAY(Types.BYTE())
         self._keyed_row = Types.ROW([Types.STRING(), self._bytes])
         self._topic_row = Types.ROW([Types.STRING(), self._bytes, self._bytes])
@@ -157,19 +157,25 @@ class Graph:
     def _heartbeats(self) -> DataStream:
         topic = Topic.EVENTS.named(self._kafka)
         partitions = len(self._plan.connection.open(AdminClient).list_topics(topic, 30).topics[topic].partitions)
-        partition_of = self._flink.kafka.shaded.org.apache.kafka.clients.producer.internals.BuiltInPartitioner
-        keys: dict[int, bytes] = {}
-        for key in (b"heartbeat-%d" % number for number in count()):
-            keys.setdefault(partition_of.partitionForKey(key, partitions), key)
-            if len(keys) == partitions:
-                break
+        partitioner = self._flink.kafka.shaded.org.apache.kafka.clients.producer.internals.BuiltInPartitioner
+        keys = _one_for_each(partitions, "heartbeat", lambda key: partitioner.partitionForKey(key.encode(), partitions))
         datagen = self._flink.streaming.api.functions.source.datagen
         clock = datagen.DataGeneratorSource(datagen.RandomGenerator.longGenerator(0, 1), _HEARTBEATS_A_SECOND, None)
         environment = self._environment._j_stream_execution_environment
         ticks = DataStream(environment.addSource(clock, "clock", Types.LONG().get_java_type_info()))
-        beats = ticks.uid("clock").set_parallelism(1).process(Heartbeat(topic, [*keys.values()]), self._topic_row)
+        beats = ticks.uid("clock").set_parallelism(1).process(Heartbeat(topic, keys), self._topic_row)
         # This kind of source emits on a thread of its own, from which Python must not be called.
         return _named("heartbeat", beats).set_parallelism(1).start_new_chain()
+
+    def _shard_keys(self, shards: int) -> tuple[str, ...]:
+        """Flink deals key groups out evenly, but would hash so few keys into them unevenly."""
+
+        def key_group(key: str) -> int:
+            row = self._flink.types.Row(1)
+            row.setField(0, key)
+            return int(self._flink.runtime.state.KeyGroupRangeAssignment.assignToKeyGroup(row, shards))
+
+        return _one_for_each(shards, "shard", key_group)
 
     def _by_key(self, keyed_rows: DataStream) -> KeyedStream:
         key_type = Types.ROW([Types.STRING()]).get_java_type_info()
@@ -178,6 +184,16 @@ class Graph:
 
     def _side(self, stream: DataStream, tag: OutputTag, row_type: Any) -> DataStream:
         return DataStream(stream._j_data_stream.getSideOutput(OutputTag(tag.tag_id, row_type).get_java_output_tag()))
+
+
+def _one_for_each(places: int, stem: str, place_of: Callable[[str], int]) -> tuple[str, ...]:
+    """For each place in turn, the first name that hashes to it."""
+    names: dict[int, str] = {}
+    for name in (f"{stem}-{number}" for number in count()):
+        names.setdefault(place_of(name), name)
+        if len(names) == places:
+            break
+    return tuple(names[place] for place in range(places))
 
 
 def _named(name: str, operator: Any) -> Any:

@@ -28,8 +28,8 @@ def flink_jars() -> list[Path]:
     return [*sorted(home.glob("lib/*.jar")), *home.glob("opt/flink-python-*.jar")]
 
 
-def connector_jars() -> list[Path]:
-    return jars.resolve(_CONNECTOR, transitive=False)
+def connector_jars(announce: jars.Announce = jars.log.info) -> list[Path]:
+    return jars.resolve(_CONNECTOR, transitive=False, announce=announce)
 
 
 def module_options() -> list[str]:

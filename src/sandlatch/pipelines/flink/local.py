@@ -9,7 +9,8 @@ from sandlatch.pipelines.flink import install
 from sandlatch.pipelines.flink.cluster import LocalFlink, local_flink
 from sandlatch.pipelines.flink.rest import Job
 from sandlatch.pipelines.flink.submit import submit
-from sandlatch.pipelines.kafka.broker import LocalBroker, local_broker
+from sandlatch.pipelines.kafka import jars
+from sandlatch.pipelines.kafka.broker import LocalBroker, broker_jars, local_broker
 from sandlatch.pipelines.kafka.processes import java
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.kafka import KafkaConfig
@@ -23,17 +24,19 @@ class Services(NamedTuple):
     cluster: LocalFlink
 
 
-def check_installed() -> None:
-    """Name what is missing before anything is fetched or started."""
+def prepare(announce: jars.Announce = jars.log.info) -> None:
+    """Name what is missing, and only then fetch the jars."""
     install.flink_home()
     install.python_library_folder()
     java()
+    broker_jars(announce)
+    install.connector_jars(announce)
 
 
 @contextmanager
 def local_services(config: Config) -> Iterator[Services]:
     """With one TaskManager and one partition for each of `flink.parallelism`."""
-    check_installed()
+    prepare()
     parallelism = config.flink.parallelism
     with ExitStack() as stack, ThreadPoolExecutor(1) as starter:
         starting = starter.submit(stack.enter_context, local_broker())

@@ -1,89 +1,85 @@
-"""One key's items that wait for the watermark, and the single timer that wakes the key."""
+"""One shard's items that wait for the watermark: queues in memory, and in Flink a journal that adds up to them.
 
-import struct
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+Every change is appended to the journal before the call returns, so a checkpoint always holds the queues as they are.
+"""
 
-import msgspec
+from bisect import bisect_right, insort
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
 
-from sandlatch.pipelines.flink import rows
-from sandlatch.pipelines.flink.plan import Clock
-from sandlatch.pipelines.stages.state import STATE_VERSION, encode_state
-from sandlatch.schemas.errors import SandlatchError
+import zstandard
 
-T = TypeVar("T")
+from sandlatch.pipelines.stages.state import STATE_VERSION, encode_state, state_decoder
+from sandlatch.schemas.objects import Shape
 
-_FIRST_NS = struct.Struct("<q")
-"""Starts each entry, so that one in which nothing is ripe is not decoded."""
-_SUMMARY = struct.Struct("<Bqq")  # the version of the state, the timer in milliseconds, and the bytes that wait
+Item = tuple[int, bytes]
+"""The watermark at which it is ripe, and its encoded form. It is decoded only to settle."""
 
-
-class Pending(Generic[T]):
-    """Adding costs the same however much waits. Every call is about Flink's current key."""
-
-    def __init__(self, runtime: Any, shape: type[T], time_ns_of: Callable[[T], int]) -> None:
-        self._time_ns_of = time_ns_of
-        self._decode = msgspec.msgpack.Decoder(list[shape]).decode  # type: ignore[valid-type]
-        self._entries = rows.list_state(runtime, "pending")
-        self._summary = rows.value_state(runtime, "summary")
-
-    def add(self, items: Sequence[T], clock: Clock, context: Any) -> int:
-        """Returns how many bytes now wait."""
-        entry = self._entry(items)
-        self._entries.add(entry)
-        timer_ms, size = self._read_summary()
-        wanted_ms = clock.timer_ms(_first_ns(entry))
-        if timer_ms is None or wanted_ms < timer_ms:
-            timer_ms = _moved(context.timer_service(), timer_ms, wanted_ms)
-        self._summary.update(_SUMMARY.pack(STATE_VERSION, timer_ms, size + len(entry)))
-        return size + len(entry)
-
-    def take(self, watermark_ns: int) -> tuple[list[T], list[bytes]]:
-        """The items that the watermark has reached, and the rest, which must be given to `keep`."""
-        self._read_summary()  # refuses a newer format before any of it is decoded
-        ripe: list[T] = []
-        rest = []
-        for entry in self._entries.get():
-            if _first_ns(entry) > watermark_ns:
-                rest.append(entry)
-                continue
-            unripe: list[T] = []
-            for item in self._decode(memoryview(entry)[_FIRST_NS.size :]):
-                (ripe if self._time_ns_of(item) <= watermark_ns else unripe).append(item)
-            if unripe:
-                rest.append(self._entry(unripe))
-        return ripe, rest
-
-    def keep(self, rest: list[bytes], clock: Clock, context: Any, due_ns: int | None = None) -> None:
-        """Wake when the first of the rest is ripe, or at `due_ns` if that is sooner. With neither, leave no state."""
-        self._entries.update(rest)
-        times_ns = [*map(_first_ns, rest), *([] if due_ns is None else [due_ns])]
-        if not times_ns:
-            self._summary.clear()
-            return
-        timer_ms = _moved(context.timer_service(), self._read_summary()[0], clock.timer_ms(min(times_ns)))
-        self._summary.update(_SUMMARY.pack(STATE_VERSION, timer_ms, sum(map(len, rest))))
-
-    def _entry(self, items: Sequence[T]) -> bytes:
-        return _FIRST_NS.pack(min(map(self._time_ns_of, items))) + encode_state(items)
-
-    def _read_summary(self) -> tuple[int | None, int]:
-        stored = self._summary.value()
-        if not stored:
-            return None, 0
-        if stored[0] > STATE_VERSION:
-            raise SandlatchError(f"this release reads state format {STATE_VERSION}, not {stored[0]}; upgrade sandlatch")
-        _, timer_ms, size = _SUMMARY.unpack(stored)
-        return timer_ms, size
+_time_of = itemgetter(0)
 
 
-def _first_ns(entry: bytes) -> int:
-    first_ns: int = _FIRST_NS.unpack_from(entry)[0]
-    return first_ns
+class _Change(Shape):
+    version: int
+    added: dict[str, list[Item]] = {}
+    taken_until_ns: dict[str, int] = {}
 
 
-def _moved(timers: Any, from_ms: int | None, to_ms: int) -> int:
-    if from_ms is not None:
-        timers.delete_event_time_timer(from_ms)
-    timers.register_event_time_timer(to_ms)
-    return to_ms
+_decode_change = state_decoder(_Change)
+
+
+class Pending:
+    def __init__(self, journal: Any) -> None:
+        self.queues: defaultdict[str, list[Item]] = defaultdict(list)
+        """Each in order of time."""
+        self.sizes: Counter[str] = Counter()
+        self._journal = journal
+        self._changed_bytes = 0
+        for entry in journal.get():
+            change = _decode_change(zstandard.decompress(entry) if entry.startswith(zstandard.FRAME_HEADER) else entry)
+            self._insert(change.added)
+            self._remove(change.taken_until_ns)
+
+    def add(self, items: dict[str, list[Item]]) -> None:
+        self._insert(items)
+        self._journal.add(encode_state(_Change(STATE_VERSION, added=items)))
+
+    def take(self, watermarks_ns: dict[str, int]) -> dict[str, list[bytes]]:
+        """Each key's items that its watermark has reached."""
+        taken = self._remove(watermarks_ns)
+        if self._changed_bytes > self.sizes.total():
+            self._rewrite()
+        elif taken:
+            self._journal.add(encode_state(_Change(STATE_VERSION, taken_until_ns=watermarks_ns)))
+        return taken
+
+    def _insert(self, items: Mapping[str, list[Item]]) -> None:
+        for key, new in items.items():
+            queue, size = self.queues[key], 0
+            for item in new:
+                insort(queue, item, key=_time_of)
+                size += len(item[1])
+            self.sizes[key] += size
+            self._changed_bytes += size
+
+    def _remove(self, watermarks_ns: Mapping[str, int]) -> dict[str, list[bytes]]:
+        taken = {}
+        for key, watermark_ns in watermarks_ns.items():
+            queue = self.queues.get(key, [])
+            if ripe := bisect_right(queue, watermark_ns, key=_time_of):
+                taken[key] = [encoded for _, encoded in queue[:ripe]]
+                del queue[:ripe]
+                size = sum(map(len, taken[key]))
+                self.sizes[key] -= size
+                self._changed_bytes += size
+                if not queue:
+                    del self.queues[key], self.sizes[key]
+        return taken
+
+    def _rewrite(self) -> None:
+        """Paid for by the changes since the last one. A key's items are much alike, so they compress well together."""
+        compress = zstandard.ZstdCompressor(level=-1).compress
+        changes = (_Change(STATE_VERSION, added={key: queue}) for key, queue in self.queues.items())
+        self._journal.update([compress(encode_state(change)) for change in changes])
+        self._changed_bytes = 0

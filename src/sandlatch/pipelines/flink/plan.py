@@ -1,10 +1,11 @@
-"""What every operator is told, and how it reads Flink's clock.
+"""What every operator is told: which shard holds a key, and when each key settles.
 
 Flink's event time is the broker's clock, which stamps each record as it arrives. No sensor can move it, so an event
 dated next year or a node that is an hour off harms nobody else. The engine's watermark trails it by the lateness.
 In a replay, the records are stamped with the engine's watermark itself.
 """
 
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,23 +16,33 @@ from sandlatch.schemas.times import END_OF_TIME, MILLISECOND
 
 _LAST_MS = 2**63 - 1
 """Flink's watermark when its input has ended."""
-_SETTLINGS_A_LATENESS = 8
+_TICKS_A_LATENESS = 8
+_TURNS_A_SHARD = 4
+
+
+def _hash(key: str) -> int:
+    """State is found by it, so it can never change."""
+    return zlib.crc32(key.encode())
 
 
 class Clock(NamedTuple):
-    """When one key settles: on multiples of a tick, since each settling reads and writes a whole state."""
+    """A key settles once a tick, since that writes its whole state. Keys take turns, so alerts wait behind few."""
 
     tick_ms: int
     delay_ms: int
-
-    def timer_ms(self, due_ns: int) -> int:
-        """The first of Flink's watermarks at which the engine's has reached `due_ns`."""
-        return -(-due_ns // (self.tick_ms * MILLISECOND)) * self.tick_ms + self.delay_ms
+    turns: int
 
     def watermark_ns(self, flink_watermark_ms: int) -> int:
-        if flink_watermark_ms == _LAST_MS:
-            return END_OF_TIME
-        return (flink_watermark_ms - self.delay_ms) // self.tick_ms * self.tick_ms * MILLISECOND
+        return END_OF_TIME if flink_watermark_ms == _LAST_MS else (flink_watermark_ms - self.delay_ms) * MILLISECOND
+
+    def ripe_ms(self, due_ns: int) -> int:
+        """The first of Flink's watermarks at which the engine's has reached `due_ns`."""
+        return -(-due_ns // MILLISECOND) + self.delay_ms
+
+    def turn_ms(self, key: str, due_ns: int) -> int:
+        """The key's first turn from then on."""
+        ripe_ms, phase_ms = self.ripe_ms(due_ns), _hash(key) % self.turns * self.tick_ms // self.turns
+        return ripe_ms + (phase_ms - ripe_ms) % self.tick_ms
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,11 @@ class Plan:
     connection: Connection
     live: bool
     """False for a replay, whose input ends, whose bindings all come first, and which has no early lane."""
+    shards: tuple[str, ...]
+    """Flink's keys, one for each of its key groups."""
+
+    def shard_of(self, key: str) -> str:
+        return self.shards[_hash(key) % len(self.shards)]
 
     @cached_property
     def lateness_ms(self) -> int:
@@ -50,14 +66,13 @@ class Plan:
         return min(self.config.detection.binding_wait_ns // MILLISECOND, self.lateness_ms)
 
     @cached_property
-    def tick_ms(self) -> int:
-        return max(self.lateness_ms // 1000 // _SETTLINGS_A_LATENESS, 1) * 1000
-
-    def workload_clock(self, key_digest: str) -> Clock:
-        """Each has its own place in the tick. If all settled at once, the early lane would stall behind them."""
-        return Clock(self.tick_ms, self.lateness_ms + int(key_digest[:8], 16) % self.tick_ms)
+    def workload_clock(self) -> Clock:
+        """The turns are a multiple of the shards, so that a shard's keys share a few timers."""
+        tick_ms = max(self.lateness_ms // 1000 // _TICKS_A_LATENESS, 1) * 1000
+        return Clock(tick_ms, self.lateness_ms, len(self.shards) * _TURNS_A_SHARD)
 
     @cached_property
     def cohort_clock(self) -> Clock:
-        """Behind every workload's, so that all the windows that end together have been handed in."""
-        return Clock(self.tick_ms, self.lateness_ms + self.tick_ms)
+        """A tick behind, so that every workload has had its turn and handed in its window."""
+        clock = self.workload_clock
+        return clock._replace(delay_ms=clock.delay_ms + clock.tick_ms)

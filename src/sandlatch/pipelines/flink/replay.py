@@ -7,7 +7,7 @@ from typing import TypeVar
 from sandlatch.connectors.files import Part
 from sandlatch.detections.rules import RuleSet
 from sandlatch.lake.writer import LakeWriter
-from sandlatch.pipelines.flink.local import check_installed, local_services
+from sandlatch.pipelines.flink.local import local_services, prepare
 from sandlatch.pipelines.flink.submit import submit
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.lake import STORED, store
@@ -34,8 +34,9 @@ def replay(
     parts: Sequence[Part], lake: str, config: Config, rules: RuleSet, progress: Progress, workers: int = 2
 ) -> Summary:
     """As the embedded runner's `replay`, with `workers` as the parallelism."""
-    check_installed()
-    config = config.model_copy(update={"flink": config.flink.model_copy(update={"parallelism": workers})})
+    prepare(lambda doing: progress(doing, 0, None))
+    sizes = {"parallelism": workers, "shards": max(workers, config.flink.shards)}
+    config = config.model_copy(update={"flink": config.flink.model_copy(update=sizes)})
     summary = Summary()
     with Spool() as spool, LakeWriter(lake, config.lake) as writer:
         writer.set_versions({"rules": rules.version})
@@ -51,9 +52,11 @@ def replay(
             connection = Connection.of(services.kafka)
             create_topics(connection, live=False)
             _publish(recording, connection, progress)
-            progress("judging on Flink", 0, None)
-            submit(services.config, live=False).wait_until_finished()
+            progress("submitting the job", 0, None)
+            job, total = submit(services.config, live=False), len(recording)
+            job.wait_until_finished(lambda: progress("judging on Flink", job.counters()["settled"], total))
             services.cluster.kill()
+            progress("storing", 0, None)
             _collect(connection, writer, summary)
     summary.added += writer.added
     return summary

@@ -1,7 +1,10 @@
 """The little of Flink's REST API that watching and stopping a job takes."""
 
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +16,15 @@ _ENDED = ("FINISHED", "FAILED", "CANCELED")
 _POLL_S = 0.2
 
 
+@cache
+def _client() -> httpx.Client:
+    """Making one loads every certificate authority, which costs far more than a request."""
+    return httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
+
+
 def call(url: str, body: dict[str, Any] | None = None, method: str = "GET") -> Any:
     try:
-        response = httpx.request(method, url, json=body, timeout=60, trust_env=False)
+        response = _client().request(method, url, json=body)
         return response.raise_for_status().json()
     except (httpx.HTTPError, ValueError) as error:
         raise SandlatchError(f"Flink does not answer at {url}: {error}") from None
@@ -41,8 +50,8 @@ class Job:
                 raise self._failure(f"is {status['state'].lower()}, and not all of it has started")
             time.sleep(_POLL_S)
 
-    def wait_until_finished(self) -> None:
-        if (state := self._wait_for_end()) != "FINISHED":
+    def wait_until_finished(self, meanwhile: Callable[[], object]) -> None:
+        if (state := self._wait_for_end(meanwhile)) != "FINISHED":
             raise self._failure(state.lower())
 
     def checkpoint(self) -> None:
@@ -66,8 +75,19 @@ class Job:
         traces = [entry["stacktrace"] for entry in call(f"{self.url}/exceptions")["exceptionHistory"]["entries"]]
         return [_root_cause(trace) for trace in traces]
 
-    def _wait_for_end(self) -> str:
+    def counters(self) -> Counter[str]:
+        """The job's own, summed over its tasks since they last started. Flink fetches them late, and only on demand."""
+        totals: Counter[str] = Counter()
+        for vertex in call(self.url)["vertices"]:
+            url = f"{self.url}/vertices/{vertex['id']}/subtasks/metrics"
+            if names := [metric["id"] for metric in call(url) if ".sandlatch." in metric["id"]]:
+                for metric in call(f"{url}?agg=sum&get={','.join(names)}"):
+                    totals[metric["id"].rpartition(".")[2]] += int(metric["sum"])
+        return totals
+
+    def _wait_for_end(self, meanwhile: Callable[[], object] = lambda: None) -> str:
         while (state := call(self.url)["state"]) not in _ENDED:
+            meanwhile()
             time.sleep(_POLL_S)
         return str(state)
 

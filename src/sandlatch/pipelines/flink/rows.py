@@ -4,26 +4,35 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
-from pyflink.common import Row
+from pyflink.common import Row, Types
 from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import OutputTag
-from pyflink.datastream.state import ListStateDescriptor, ValueStateDescriptor
+from pyflink.datastream.state import ListStateDescriptor, MapStateDescriptor
 
+from sandlatch.pipelines.flink.metrics import Tally
 from sandlatch.pipelines.flink.plan import Plan
+from sandlatch.pipelines.kafka.topics import Topic
 from sandlatch.pipelines.kafka.wire import Message, Record, batched, message_of
+from sandlatch.pipelines.stages.state import encode_state
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.objects import Shape
 from sandlatch.schemas.scope import Scope
-from sandlatch.schemas.uids import uid_of_bytes
 
 # Only the names matter here. The graph declares their types.
 PUBLISHED = OutputTag("published")
 WAITING = OutputTag("waiting")
 WINDOWS = OutputTag("windows")
 
+_COUNTED = {
+    Topic.FINDINGS: "findings",
+    Topic.INCIDENTS: "incidents",
+    Topic.UPDATES: "updates",
+    Topic.REJECTS: "rejects",
+}
+
 
 class Arrivals(Shape):
-    """Events that shared a Kafka record and have the same key."""
+    """Events that shared a Kafka record and have the same shard, or wait under the same key."""
 
     version: int
     arrival_ms: int
@@ -33,9 +42,8 @@ class Arrivals(Shape):
 decode_arrivals = msgspec.msgpack.Decoder(Arrivals).decode
 
 
-def keyed_row(key: str, payload: bytes) -> Row:
-    """Flink gets a digest, since a key is text of any length that a workload may have chosen."""
-    return Row(uid_of_bytes(key.encode()), payload)
+def keyed_row(key: str, payload: object) -> Row:
+    return Row(key, encode_state(payload))
 
 
 def topic_rows(plan: Plan, messages: Iterable[Message]) -> Iterator[Row]:
@@ -43,8 +51,10 @@ def topic_rows(plan: Plan, messages: Iterable[Message]) -> Iterator[Row]:
         yield Row(topic.named(plan.connection.config), key, value)
 
 
-def published_rows(plan: Plan, records: Iterable[Record]) -> Iterator[Row]:
-    return topic_rows(plan, (message_of(record, plan.connection.config.max_record_size) for record in records))
+def published_rows(plan: Plan, records: Iterable[Record], tally: Tally) -> Iterator[Row]:
+    messages = [message_of(record, plan.connection.config.max_record_size) for record in records]
+    tally.counts.update(_COUNTED[message.topic] for message in messages)
+    return topic_rows(plan, messages)
 
 
 class _Bytes(TypeInformation):  # type: ignore[misc]
@@ -54,8 +64,8 @@ class _Bytes(TypeInformation):  # type: ignore[misc]
     """
 
 
-def value_state(runtime: Any, name: str) -> Any:
-    return runtime.get_state(ValueStateDescriptor(name, _Bytes()))
+def map_state(runtime: Any, name: str) -> Any:
+    return runtime.get_map_state(MapStateDescriptor(name, Types.STRING(), _Bytes()))
 
 
 def list_state(runtime: Any, name: str) -> Any:

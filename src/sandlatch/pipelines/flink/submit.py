@@ -34,6 +34,11 @@ def submit(config: Config, *, savepoint: str | None = None, live: bool = True) -
     """Returns once the cluster has the job, which may not be running yet."""
     if config.kafka is None:
         raise SandlatchError("the configuration has no `kafka` section; add one, such as `kafka: {brokers: HOST:9092}`")
+    if config.flink.parallelism > config.flink.shards:
+        raise SandlatchError(
+            f"a parallelism of {config.flink.parallelism} needs as many shards, and flink.shards is "
+            f"{config.flink.shards}; raise it, which starts the job without its earlier state"
+        )
     install.flink_home()
     load_rules(config.rules)  # a broken rule is better named here than in a TaskManager's log
     url = config.flink.url.rstrip("/")
@@ -57,7 +62,8 @@ def _run_client(request: Request) -> str:
         )
         environment = {
             "JAVA_HOME": str(Path(java()).resolve().parents[1]),
-            "JVM_ARGS": " ".join([*QUICK_START, "-Xmx512m"]),
+            "JVM_ARGS": " ".join([*QUICK_START, "-Xmx512m", f"-Djava.io.tmpdir={work}"]),
+            "TMPDIR": work,
             "FLINK_LOG_DIR": work,
         }
         command = [sys.executable, "-c", _CLIENT, str(request_file), str(answer_file)]

@@ -32,6 +32,10 @@ _ONE_SMALL_NODE = {
 }
 
 
+def broker_jars(announce: jars.Announce = jars.log.info) -> list[Path]:
+    return jars.resolve(_JARS, transitive=True, announce=announce)
+
+
 class LocalBroker:
     """One KRaft node on loopback. It keeps its port and its data from one start to the next."""
 
@@ -41,7 +45,7 @@ class LocalBroker:
         self._folder = folder
         self._child: Child | None = None
         self._java = [java(), *QUICK_START, "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-        self._java += class_path(jars.resolve(_JARS, transitive=True))
+        self._java += [f"-Djava.io.tmpdir={folder}", *class_path(broker_jars())]
         listeners = [f"PLAINTEXT://{self.address}", f"CONTROLLER://{LOOPBACK}:{controller_port}"]
         properties = {
             **_ONE_SMALL_NODE,

@@ -5,13 +5,15 @@ import logging
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sandlatch.schemas.config.paths import cache_folder
 from sandlatch.schemas.errors import SandlatchError
 
 log = logging.getLogger(__name__)
+
+Announce = Callable[[str], object]
 
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _POM = (
@@ -22,21 +24,21 @@ _DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><vers
 _ALONE = "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
 
 
-def resolve(coordinates: Sequence[str], *, transitive: bool) -> list[Path]:
+def resolve(coordinates: Sequence[str], *, transitive: bool, announce: Announce = log.info) -> list[Path]:
     """The jars of each `group:artifact:version` and, if `transitive`, of all that they depend on."""
     digest = hashlib.sha256(repr((sorted(coordinates), transitive)).encode()).hexdigest()[:12]
     folder = cache_folder() / "jars" / digest
     if not folder.is_dir():
-        _fetch(coordinates, transitive, folder)
+        _fetch(coordinates, transitive, folder, announce)
     return sorted(folder.glob("*.jar"))
 
 
-def _fetch(coordinates: Sequence[str], transitive: bool, folder: Path) -> None:
+def _fetch(coordinates: Sequence[str], transitive: bool, folder: Path, announce: Announce) -> None:
     wanted = coordinates[0]
     maven = shutil.which("mvn")
     if maven is None:
         raise SandlatchError(f"Maven is needed once, to fetch {wanted}; install it, such as with `apt install maven`")
-    log.info("fetching %s with Maven; this happens once", wanted)
+    announce(f"fetching {wanted.partition(':')[2]} with Maven; this happens once")
     dependencies = (_DEPENDENCY.format(*each.split(":"), "" if transitive else _ALONE) for each in coordinates)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as work:

@@ -16,8 +16,8 @@ from sandlatch.connectors.sensors.witness import sensor_report
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.sender import Sender, is_hopeless
 from sandlatch.pipelines.kafka.spool import Spool
-from sandlatch.pipelines.kafka.topics import create_topics
-from sandlatch.pipelines.kafka.wire import Message, Record, batched, message_of
+from sandlatch.pipelines.kafka.topics import Topic, create_topics
+from sandlatch.pipelines.kafka.wire import BATCH_BYTES, Message, Record, batched, message_of
 from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.config.paths import state_folder
 from sandlatch.schemas.errors import SandlatchError
@@ -28,6 +28,8 @@ from sandlatch.schemas.uids import uid_of
 log = logging.getLogger(__name__)
 
 LINGER_S = 0.002
+EVENTS_EVERY_S = 0.04
+"""The least time between rounds of nothing but events, since the job pays for each record as much as for several."""
 PATIENCE_S = 5.0
 """How long the broker may take to answer before it counts as away."""
 RETRY_S = 1.0
@@ -44,6 +46,8 @@ class Publisher:
         self._changed = threading.Condition()
         self._waiting: list[Message] = []
         self._waiting_bytes = 0
+        self._is_urgent = False
+        self._round_s = 0.0
         self._marks: list[Future[None]] = []
         self._refusal: SandlatchError | None = None
         self._closing = threading.Event()
@@ -72,6 +76,9 @@ class Publisher:
                 raise self._refusal
             self._waiting += messages
             self._waiting_bytes += sum(len(message.value) for message in messages)
+            self._is_urgent |= self._waiting_bytes >= BATCH_BYTES or any(
+                message.topic is not Topic.EVENTS for message in messages
+            )
             self._changed.notify_all()
 
     def mark(self) -> Future[None]:
@@ -118,10 +125,15 @@ class Publisher:
         if not (self.is_connected and self.spool):
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._marks or self._closing.is_set(), RETRY_S)
+                self._changed.wait_for(
+                    lambda: self._is_urgent or self._marks or self._closing.is_set(),
+                    self._round_s + EVENTS_EVERY_S - time.monotonic(),
+                )
             time.sleep(LINGER_S)
         with self._changed:
             taken = self._waiting, self._marks
             self._waiting, self._waiting_bytes, self._marks = [], 0, []
+            self._is_urgent, self._round_s = False, time.monotonic()
             self._changed.notify_all()
         return taken
 

@@ -21,6 +21,7 @@ class Received(NamedTuple):
     topic: str
     partition: int
     offset: int
+    time_ms: int
     value: bytes
 
     @property
@@ -74,7 +75,7 @@ class Reader:
             error = message.error()
             if error is None:
                 place = (message.topic() or "", message.partition() or 0, message.offset() or 0)
-                received.append(Received(*place, message.value() or b""))
+                received.append(Received(*place, message.timestamp()[1], message.value() or b""))
             elif error.code() == KafkaError._PARTITION_EOF:
                 self._behind.discard((message.topic(), message.partition()))
             elif error.fatal():
@@ -85,11 +86,13 @@ class Reader:
 
     def read(self, timeout_s: float) -> list[Record]:
         """As `receive`, decoded. What cannot be read comes as a Reject."""
-        return [
-            record
-            for message in self.receive(timeout_s)
-            for record in records_of(self._ours[message.topic], message.value, message.position)
-        ]
+        return [record for message in self.receive(timeout_s) for record in self.decode(message)]
+
+    def topic_of(self, message: Received) -> Topic:
+        return self._ours[message.topic]
+
+    def decode(self, message: Received) -> Iterator[Record]:
+        return records_of(self.topic_of(message), message.value, message.position)
 
     def backlog(self) -> Iterator[Record]:
         """Without a group: everything, until the end of each partition has been reached once."""

@@ -140,6 +140,7 @@ async def _start_policy(process: Process, connection: Connection) -> None:
     publish = (await _publisher(process, connection.config, "policy")).publish
     service = await process.stack.enter_async_context(PolicyService.open(process.config, publish, publish))
     process.routes += policy_routes(service)
+    process.metrics.watch_policy(service.engine.ignored)
     if token := process.config.policy.check_token:
         await _start_checks(process, service, token.read())
 

@@ -1,4 +1,4 @@
-"""Keeps an operator's rules as its TaskManager's files have them."""
+"""Keeps the rules as this machine's files have them, for code that has no event loop to watch them from."""
 
 import logging
 import threading

@@ -1,0 +1,14 @@
+"""Settings for the one interpreter that a TaskManager's operators share, each on a thread of its own."""
+
+import gc
+import sys
+
+_SWITCH_INTERVAL_S = 0.0005
+"""A thread gives up the lock at each call to Java, and may wait this long to get it back."""
+_GC_THRESHOLDS = (20_000, 10, 500)
+"""A full collection stops every operator while it walks all state, which has no cycles to find."""
+
+
+def tune_interpreter() -> None:
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(*_GC_THRESHOLDS)

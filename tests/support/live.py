@@ -16,7 +16,7 @@ from sandlatch.schemas.times import format_time
 from tests.support.kafka import eventually
 from tests.support.world import sandlatch
 
-_HOLDERS = ("launcher", "sensor", "gateway", "litellm", "falco", "alice", "metrics")
+_HOLDERS = ("launcher", "sensor", "gateway", "litellm", "falco", "alice", "broker", "metrics")
 TOKENS = {name: f"{name}-token-0123456789abcdef" for name in _HOLDERS}
 BINDINGS = {"type": "bindings", "token": {"file": "launcher.token"}}
 DECOY = "/home/agent/.aws/decoy"
@@ -66,9 +66,8 @@ class Run:
         return self if self.process else self.start()
 
     def __exit__(self, *_):
-        self.kill()
         self.http.close()
-        assert "Traceback" not in self.log, self.log
+        self.kill()
 
     @property
     def log(self):
@@ -94,6 +93,7 @@ class Run:
     def kill(self):
         self.process.kill()
         self.process.wait()
+        assert "Traceback" not in self.log, self.log
 
     def post(self, path, token=None, **options):
         headers = (bearer(token) if token else {}) | options.pop("headers", {})

@@ -1,5 +1,6 @@
 """Dictionaries that cannot grow without bound. They stay plain, so that state encodes as it is."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -14,6 +15,15 @@ def remember(table: dict[K, V], key: K, value: V, cap: int) -> bool:
         return False
     del table[next(iter(table))]
     return True
+
+
+def remember_sparing(table: dict[K, V], key: K, value: V, cap: int, matters: Callable[[V], object]) -> bool:
+    """As `remember`, but noise goes before an entry that matters. Returns whether one that matters was dropped."""
+    table.pop(key, None)
+    noise = next((old for old, each in table.items() if not matters(each)), None) if len(table) >= cap else None
+    if noise is not None:
+        del table[noise]
+    return remember(table, key, value, cap)
 
 
 def forget_before(times: dict[K, int], before_ns: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sandlatch.detections.detectors import DETECTORS
+from sandlatch.detections.detectors.overflow import STATE_OVERFLOW
 from sandlatch.detections.models.signatures import SIGNATURES as MODEL_SIGNATURES
 from sandlatch.detections.rules import load_rules
 from sandlatch.detections.rules.documents import LEVELS
@@ -19,9 +20,13 @@ _COLUMNS = ("Id", "Title", "Severity", "ATT&CK, ATLAS", "Sensors", "Response")
 
 
 def coded_signatures(config: RulesConfig) -> list[Signature]:
-    """Those of the detectors and models. Turning the built-in rules off leaves only the models."""
+    """Those of the detectors and models. Turning the built-in rules off leaves the models, and overflows."""
     detectors = DETECTORS if config.builtin else ()
-    return [*(signature for detector in detectors for signature in detector.signatures), *MODEL_SIGNATURES]
+    return [
+        *(signature for detector in detectors for signature in detector.signatures),
+        STATE_OVERFLOW,
+        *MODEL_SIGNATURES,
+    ]
 
 
 def catalogue(config: RulesConfig) -> list[Signature]:

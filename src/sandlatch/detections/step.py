@@ -93,6 +93,8 @@ class Step(Shape):
     """What the early lane already reported, and the settled lane must therefore keep."""
     routine: bool = False
     """Of no interest to any detector, such as a library being loaded."""
+    lag_ns: int = 0
+    """How old a live event was on arrival: it was delayed, or its sensor's clock is behind."""
     # The join fills in the rest.
     clock_ns: int = 0
     """The latest time seen in this workload. Unlike `time_ns` it never goes back, so expiry goes by it."""

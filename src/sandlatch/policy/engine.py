@@ -86,8 +86,8 @@ class Engine:
 
     def admit(self, request: Request, now_ns: int) -> Undecided | None:
         """Take an update in, unless it is old, repeated or one of a flood."""
-        # The lane is part of the key, so that a settled update with sound attribution is not lost behind a weak one.
-        key, table = f"{request.uid}/{request.lane}", self.state.seen
+        # An update that comes again, once its workload is bound, must not be lost behind its weaker self.
+        key, table = f"{request.uid}/{request.attribution}/{request.lane}", self.state.seen
         seen = table.get(key)
         if request.expires_ns <= now_ns:
             self.ignored["expired"] += 1

@@ -44,7 +44,7 @@ class Leases:
 
     def grant(self, request: Request, allowlist: Sequence[Destination], start_ns: int, now_ns: int) -> str:
         """Issue a lease, or renew the one like it. Returns its uid."""
-        expires_ns = start_ns + min(request.ttl_ns, self._config.max_ttl_ns)
+        expires_ns = min(start_ns + request.ttl_ns, now_ns + self._config.max_ttl_ns)
         if tenure := self.like(request):
             findings = tuple(dict.fromkeys(tenure.lease.findings + request.findings))[:MAX_FINDINGS_A_LEASE]
             expires_ns = max(expires_ns, tenure.lease.expires_ns)

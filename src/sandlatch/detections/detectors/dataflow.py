@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from sandlatch.detections.capped import remember
+from sandlatch.detections.capped import remember, remember_sparing
 from sandlatch.detections.step import Origin, Remote, Step
 from sandlatch.schemas.event import FileActivity, Kind
 from sandlatch.schemas.objects import FrozenShape, RelatedEvent, Shape
@@ -54,6 +54,9 @@ class DataFlow(Shape):
     marked: dict[str, Mark] = {}
     """Files by path, and pipes by name."""
     evicted: int = 0
+    """Files whose mark was more than faint."""
+    evicted_holders: int = 0
+    """Likewise, processes."""
 
     def follow(self, step: Step) -> None:
         origin, event = step.origin, step.event
@@ -81,7 +84,7 @@ class DataFlow(Shape):
     def mark_file(self, path: str, mark: Mark) -> None:
         known = self.marked.get(path)
         if known is None or known.faint or not mark.faint:
-            self.evicted += remember(self.marked, path, mark, MAX_MARKED)
+            self.evicted += remember_sparing(self.marked, path, mark, MAX_MARKED, _is_clear)
 
     def _follow_file(self, step: Step, origin: Origin, path: str) -> None:
         event = step.event
@@ -150,7 +153,7 @@ class DataFlow(Shape):
         return self.holders.get(origin.uid) or self._keep(origin, Holder())
 
     def _keep(self, origin: Origin, holder: Holder) -> Holder:
-        self.evicted += remember(self.holders, origin.uid, holder, MAX_HOLDERS)
+        self.evicted_holders += remember_sparing(self.holders, origin.uid, holder, MAX_HOLDERS, _holds_a_clear_mark)
         return holder
 
 
@@ -163,6 +166,14 @@ def is_read(step: Step) -> bool:
     event = step.event
     opens = event.activity_id in (FileActivity.OPEN, FileActivity.CREATE, FileActivity.READ)
     return opens and "r" in (event.unmapped.access or "r")
+
+
+def _is_clear(mark: Mark) -> bool:
+    return not mark.faint
+
+
+def _holds_a_clear_mark(holder: Holder) -> bool:
+    return holder.mark is not None and not holder.mark.faint
 
 
 def _as_written_by(holder: Holder, mark: Mark) -> Mark:

@@ -1,11 +1,12 @@
 """A credential is read, and then bytes leave; and a declared asset or decoy is touched at all."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec import field
 
 from sandlatch.detections import shell
-from sandlatch.detections.capped import remember
+from sandlatch.detections.capped import remember_sparing
 from sandlatch.detections.detectors import dataflow
 from sandlatch.detections.detectors.base import Detector, Stateless
 from sandlatch.detections.detectors.dataflow import DataFlow, Mark, is_pipe, is_read
@@ -43,6 +44,8 @@ ASSET_TOUCHED = Signature(
 
 SUSPICION_NS = 30 * MINUTE
 """How long after a read any process's traffic is suspect. Data that can be followed to the sender never expires."""
+ANOTHER_CLOCK_NS = 5 * MINUTE
+"""If one event is this old on arrival and another is punctual, only their arrivals can be compared."""
 MAX_READS = 32
 MAX_RESOLVED = 64
 _SEPARATORS = str.maketrans(dict.fromkeys("=@'\"(),;<>", " "))
@@ -61,6 +64,7 @@ class Read(Shape):
     mark: Mark
     seen: bool
     """False if a command only named the file."""
+    lag_ns: int = 0
 
 
 class Reads(Shape):
@@ -155,6 +159,8 @@ class Exfiltration(Detector[Reads]):
         expected = self._expected.get(read.mark.source, ())
         if expected and (not step.settled or remote.is_among(expected)):  # early on, the read may yet be accounted for
             return False
+        if min(step.lag_ns, read.lag_ns) < MINUTE and max(step.lag_ns, read.lag_ns) > ANOTHER_CLOCK_NS:
+            return 0 <= (step.time_ns + step.lag_ns) - (read.time_ns + read.lag_ns) <= SUSPICION_NS
         # A send that arrives late may be from before the read.
         return step.time_ns >= read.time_ns and step.clock_ns - read.mark.clock_ns <= SUSPICION_NS
 
@@ -219,8 +225,12 @@ def _note_read(state: Reads, step: Step, credential: Guarded, path: str, *, seen
     if (known := state.reads.get(key)) and known.seen and step.clock_ns - known.mark.clock_ns < MINUTE:
         return
     mark = Mark(step.clock_ns, (step.cited,), credential.name, f"{step.actor} read {path} ({credential.name})")
-    read = Read(step.origin.uid if step.origin else None, step.time_ns, mark, seen)
-    state.evicted += remember(state.reads, key, read, MAX_READS)
+    read = Read(step.origin.uid if step.origin else None, step.time_ns, mark, seen, step.lag_ns)
+    # Reading one credential again and again must not push out the only read of another.
+    counts = Counter(each.mark.source for each in state.reads.values() if each.seen)
+    state.evicted += remember_sparing(
+        state.reads, key, read, MAX_READS, lambda each: each.seen and counts[each.mark.source] == 1
+    )
     if step.origin is not None:
         state.flow.mark_process(step.origin, mark)
 

@@ -7,7 +7,7 @@ then sends on it, which leaves a crawler or a passive FTP session uncounted.
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from sandlatch.detections.capped import remember
+from sandlatch.detections.capped import remember, remember_sparing
 from sandlatch.detections.detectors.base import Detector
 from sandlatch.detections.detectors.egress import is_address_selection, is_one_host
 from sandlatch.detections.step import Remote, Step
@@ -86,7 +86,7 @@ class Sweeps(Detector[Probes]):
         if not (step.failed if remote.is_local else is_one_host(remote)):
             return
         ports = _recent(state.hosts.get(remote.host, {}), step.clock_ns)
-        state.evicted += remember(state.hosts, remote.host, ports, MAX_HOSTS)
+        state.evicted += remember_sparing(state.hosts, remote.host, ports, MAX_HOSTS, _was_probed)
         port = remote.port or 0
         is_new = port not in ports
         if is_new:
@@ -104,6 +104,10 @@ class Sweeps(Detector[Probes]):
             yield from _host_sweep(state, remote, step)
         if not probe.failed and _got_through(step) and not remote.is_local:
             yield from _knock(ports, remote, step)
+
+
+def _was_probed(ports: dict[int, Probe]) -> bool:
+    return any(probe.failed for probe in ports.values()) or sum(not probe.used for probe in ports.values()) > 1
 
 
 def _recent(ports: dict[int, Probe], clock_ns: int) -> dict[int, Probe]:

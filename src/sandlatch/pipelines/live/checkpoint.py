@@ -10,16 +10,20 @@ from sandlatch.pipelines.live.journal import line_of, parse_line
 from sandlatch.pipelines.stages.attribute import MAX_SIGHTINGS
 from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.names import container_key
+from sandlatch.schemas.registry import MAX_WORKLOADS
 
 CHECKPOINT_VERSION = 1
 
+_MAX_LINES = {"bindings": 2 * MAX_WORKLOADS, "sightings": MAX_SIGHTINGS}
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE IF NOT EXISTS mark (watermark_ns INTEGER, segment INTEGER);
 CREATE TABLE IF NOT EXISTS states (kind TEXT, key TEXT, state BLOB, PRIMARY KEY (kind, key));
 CREATE TABLE IF NOT EXISTS bindings (workload TEXT, line BLOB UNIQUE);
 CREATE INDEX IF NOT EXISTS bindings_by_workload ON bindings (workload);
-CREATE TABLE IF NOT EXISTS sightings (line BLOB UNIQUE);
+CREATE TABLE IF NOT EXISTS sightings (container TEXT, line BLOB UNIQUE);
+CREATE INDEX IF NOT EXISTS sightings_by_container ON sightings (container);
 PRAGMA user_version = {CHECKPOINT_VERSION};
 COMMIT;
 """
@@ -33,6 +37,7 @@ class Changes:
     """By kind and key. None for one that is gone."""
     lines: list[Binding | Sighting] = field(default_factory=list)
     ended: list[str] = field(default_factory=list)
+    ended_containers: list[str] = field(default_factory=list)
 
 
 class Checkpoint:
@@ -77,12 +82,17 @@ class Checkpoint:
                 else:
                     db.execute("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", [kind, key, state])
             db.executemany("DELETE FROM bindings WHERE workload = ?", [[workload] for workload in changes.ended])
+            db.executemany("DELETE FROM sightings WHERE container = ?", [[key] for key in changes.ended_containers])
             for line in changes.lines:
                 if isinstance(line, Binding):
                     db.execute("INSERT OR IGNORE INTO bindings VALUES (?, ?)", [line.workload, line_of(line, 0)])
                 else:
-                    db.execute("INSERT OR IGNORE INTO sightings VALUES (?)", [line_of(line, 0)])
-            db.execute("DELETE FROM sightings WHERE rowid <= (SELECT max(rowid) FROM sightings) - ?", [MAX_SIGHTINGS])
+                    key = container_key(line.container)
+                    db.execute("INSERT OR IGNORE INTO sightings VALUES (?, ?)", [key, line_of(line, 0)])
+            for table, cap in _MAX_LINES.items():
+                (count,) = db.execute(f"SELECT count(*) FROM {table}").fetchone()
+                oldest = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT ?"
+                db.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})", [max(count - cap, 0)])
             db.execute("DELETE FROM mark")
             db.execute("INSERT INTO mark VALUES (?, ?)", [watermark_ns, segment])
         self.watermark_ns, self.segment = watermark_ns, segment

@@ -9,10 +9,12 @@ An event is journalled, attributed and hurried as it arrives, and settles `laten
 """
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sandlatch.connectors.base import Output
@@ -28,6 +30,7 @@ from sandlatch.pipelines.live.lake import BackgroundLake
 from sandlatch.pipelines.live.lanes import TICK_NS, LiveWorkloads, watermark_before
 from sandlatch.pipelines.live.metrics import Metrics
 from sandlatch.pipelines.live.packets import PacketEvidence
+from sandlatch.pipelines.live.unbound import Unbound
 from sandlatch.pipelines.live.waiting import Arrival, WaitingRoom
 from sandlatch.pipelines.stages.attribute import AttributeStage, may_improve
 from sandlatch.pipelines.stages.cohort import CohortState
@@ -40,10 +43,13 @@ from sandlatch.schemas.config import Config
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
+from sandlatch.schemas.names import container_key
 from sandlatch.schemas.objects import Shape
 from sandlatch.schemas.reject import Reject
 from sandlatch.schemas.scope import Attribution, Scope, tags_of
 from sandlatch.schemas.times import END_OF_TIME, MINUTE, SECOND
+
+log = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY_NS = 10 * SECOND
 FORGET_EVERY_NS = MINUTE
@@ -83,6 +89,7 @@ class Engine:
         self._journal = Journal(folder / "journal", self._checkpoint.segment)
         self._attribute = AttributeStage()
         self._waiting = WaitingRoom(config.detection.binding_wait_ns)
+        self._unbound, self._has_new_lines = Unbound(), False
         self._workloads, self._cohorts = LiveWorkloads(config, rules), Cohorts(config, rules)
         self._changes = Changes()
         self._watermark_ns = self._checkpoint.watermark_ns
@@ -146,10 +153,9 @@ class Engine:
         try:
             while not stop.is_set():
                 await asyncio.sleep(TICK_NS / SECOND)
-                now_ns = time.time_ns()
-                with suppress(SandlatchError):  # health has it, and the journal keeps everything meanwhile
-                    await self._settle(now_ns - self._lateness_ns, saving=now_ns >= self._checkpoint_due_ns)
+                await self.tick()
             self._hurry_all(self._waiting.release_due(END_OF_TIME))
+            await self._judge_again()
             await self._settle(max(time.time_ns(), self._watermark_ns) + LOOKAHEAD_NS + 2 * TICK_NS, saving=True)
         finally:
             for helper in helpers:
@@ -157,8 +163,17 @@ class Engine:
             self._journal.close()
             self._checkpoint.close()
 
+    async def tick(self) -> None:
+        await self._judge_again()
+        now_ns = time.time_ns()
+        with suppress(SandlatchError):  # health has it, and the journal keeps everything meanwhile
+            await self._settle(now_ns - self._lateness_ns, saving=now_ns >= self._checkpoint_due_ns)
+
     def _admit(self, record: Output, arrival_ns: int) -> None:
         if isinstance(record, Event):
+            if record.unmapped.time_ns <= self._watermark_ns:
+                record.unmapped.late = True
+                self._late += 1
             scope = self._scope_of(record)
             if not (may_improve(scope) and self._waiting.holds(scope.key, Arrival(record, arrival_ns))):
                 self._hurry(record, scope, arrival_ns)
@@ -169,7 +184,25 @@ class Engine:
             self._attribute.bind(record)
             self._tell_packets(record)
             self._changes.lines.append(record)
-            self._hurry_all(self._waiting.release_bound(lambda event: not may_improve(self._scope_of(event))))
+            self._hurry_all(self._waiting.release_bound(self._is_bound))
+            self._has_new_lines = True
+
+    async def _judge_again(self) -> None:
+        """What a binding came too late for. Its alerts are now enforced, and the lake takes its events as revisions."""
+        if not self._has_new_lines:
+            return
+        self._has_new_lines, turn = False, Turn()
+        for key, events in self._unbound.take_bound(self._is_bound).items():
+            now_ns, uids = time.time_ns(), {event.metadata.uid for event in events}
+            self._journal.append(events, now_ns)
+            for finding in self._workloads.withdraw(key, uids, self._scope_of(events[-1]).key, now_ns):
+                self._lake.add(finding)
+            for event in events:
+                self._hurry(event, self._scope_of(event), now_ns)
+                await turn.over()
+
+    def _is_bound(self, event: Event) -> bool:
+        return not may_improve(self._scope_of(event))
 
     def _scope_of(self, event: Event) -> Scope:
         return self._attribute.attribute(event.unmapped.ids, event.unmapped.time_ns)
@@ -185,11 +218,13 @@ class Engine:
             self._hurry(event, self._scope_of(event), arrival_ns)
 
     def _hurry(self, event: Event, scope: Scope, arrival_ns: int) -> None:
-        conclusions: list[Conclusion] = []
-        with surviving("judging an event"):
-            conclusions = self._workloads.hurry(event, scope, arrival_ns)
-        self._conclude(conclusions)
-        self._late += event.unmapped.time_ns <= self._watermark_ns
+        try:
+            if may_improve(scope):
+                self._unbound.add(scope.key, event, arrival_ns)
+            if conclusions := self._workloads.hurry(event, scope, arrival_ns):
+                self._conclude(conclusions)
+        except Exception:  # `surviving`, without its cost for each event
+            log.exception("judging an event failed")
         event.metadata.tags = tags_of(scope)
         self._lake.add_recent(event)
 
@@ -253,12 +288,23 @@ class Engine:
 
     def _forget(self, watermark_ns: int) -> None:
         self._forget_due_ns = watermark_ns + FORGET_EVERY_NS
+        self._unbound.expire(time.time_ns())
+        sighted = set(self._attribute.sightings)
         ended = set(self._attribute.expire(watermark_ns))
         for workload in ended:
             self._workloads.drop(workload)
         changes = self._changes
         changes.ended += ended
-        changes.lines = [line for line in changes.lines if isinstance(line, Sighting) or line.workload not in ended]
+        changes.ended_containers += (containers := sighted - self._attribute.sightings.keys())
+        changes.lines = [
+            line
+            for line in changes.lines
+            if (
+                line.workload not in ended
+                if isinstance(line, Binding)
+                else container_key(line.container) not in containers
+            )
+        ]
 
     async def _save(self, watermark_ns: int, segment: int) -> None:
         """Nothing settles meanwhile, so the states stand still although the loop does not."""
@@ -273,7 +319,7 @@ class Engine:
             states["cohort", cohort] = encode_state(state)
             await turn.over()
         states["windows", ""] = encode_state(_Windows(STATE_VERSION, self._cohorts.pending))
-        saved = Changes(states, list(self._changes.lines), self._changes.ended)
+        saved = replace(self._changes, lines=list(self._changes.lines))
         with self._health.watching("checkpoint"):
             await asyncio.to_thread(self._checkpoint.save, saved, watermark_ns, segment)
             self._changes = Changes(lines=self._changes.lines[len(saved.lines) :])
@@ -298,6 +344,7 @@ class Engine:
     def _sizes(self) -> list[tuple[dict[str, str], float]]:
         sizes = {
             "bindings": len(self._attribute.registry),
+            "sightings": len(self._attribute.sightings),
             "workloads": len(self._workloads.states),
             "cohorts": len(self._cohorts.states),
             "unsettled_events": self._workloads.unsettled,

@@ -1,8 +1,10 @@
 """The workload stage for a live run, which settles a little at a time so that the early lane is never kept waiting."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from sandlatch.detections.rules import RuleSet
 from sandlatch.detections.step import Step
@@ -12,10 +14,15 @@ from sandlatch.pipelines.stages.workload import Settled, WorkloadState
 from sandlatch.policy.tasks import surviving
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event
+from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.scope import Scope
-from sandlatch.schemas.times import SECOND
+from sandlatch.schemas.times import MILLISECOND, SECOND
 
 TICK_NS = SECOND // 4
+MAX_NOBODYS_STATES = 20_000
+"""For origins that no sensor tied to a workload. A sandbox can make up addresses and traces without end."""
+
+_SUPPRESSED = 3
 _STEPS_A_SLICE = 64
 _NOTHING = Settled([], [], [])
 _time_of = attrgetter("time_ns")
@@ -34,6 +41,7 @@ class LiveWorkloads(Workloads):
         self.changed: set[str] = set()
         """The keys whose settled state has changed or gone since the last checkpoint."""
         self._buckets: defaultdict[int, list[Step]] = defaultdict(list)
+        self._nobodys: OrderedDict[str, None] = OrderedDict()
 
     def hurry(self, event: Event, scope: Scope, arrival_ns: int) -> list[Conclusion]:
         try:
@@ -64,6 +72,23 @@ class LiveWorkloads(Workloads):
             for piece, until_ns in _pieces(steps, watermark_ns):
                 yield self._settle_piece(key, piece, until_ns)
 
+    def withdraw(self, key: str, event_uids: set[str], workload: str, now_ns: int) -> list[Finding]:
+        """These events are about to be judged again, as a bound workload's. Suppress what they were first taken for."""
+        early, settled = self.early_states.pop(key, None), self.states.get(key)
+        if settled is not None:
+            settled.last_uid = ""  # or a lone event would be passed over as a repeat
+        folds = {uid: fold for state in (early, settled) if state for uid, fold in state.ledger.folds.items()}
+        return [
+            replace(
+                finding,
+                status_id=_SUPPRESSED,
+                message=f"Judged again as {workload}'s: {finding.message}",
+                metadata=replace(finding.metadata, modified_time=now_ns // MILLISECOND),
+            )
+            for finding in (fold.finding for fold in folds.values())
+            if key != workload and finding.unmapped.deciding_event in event_uids
+        ]
+
     def restore(self, key: str, data: bytes) -> None:
         """The early lane is not stored. It starts as a copy of the settled one, and is shown the rest again."""
         early = self.early_states[key] = _decode_state(data)
@@ -77,8 +102,19 @@ class LiveWorkloads(Workloads):
     def stored(self, key: str) -> bytes | None:
         return encode_state(self.states[key]) if key in self.states else None
 
+    def keep(self, key: str, state: WorkloadState) -> None:
+        was_seen = key in self.states and key not in self._nobodys
+        self._nobodys.pop(key, None)
+        scope = state.held[-1].scope if state.held else state.scope
+        if not was_seen and scope is not None and not scope.attribution.is_seen:
+            self._nobodys[key] = None
+        super().keep(key, state)
+        if len(self._nobodys) > MAX_NOBODYS_STATES and not self.states[oldest := next(iter(self._nobodys))].held:
+            self.drop(oldest)
+
     def drop(self, key: str) -> None:
         super().drop(key)
+        self._nobodys.pop(key, None)
         self.changed.add(key)
 
     def _settle_piece(self, key: str, steps: list[Step], watermark_ns: int) -> Settled:

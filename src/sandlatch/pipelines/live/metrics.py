@@ -1,7 +1,7 @@
 """sandlatch's own metrics. The hot path only adds to plain integers, which are read when somebody asks."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.metrics import CallbackOptions, Observation
@@ -55,6 +55,13 @@ class Metrics:
         self.counter("source.rejects", "Records that could not be read", by_source(lambda feed: feed.counts[Reject]))
         self.counter("source.shed", "Events or packets dropped on our side", by_source(lambda feed: feed.lost))
         self.gauge("source.lag", "The age of the latest event when read", by_source(lambda feed: feed.lag_s), "s")
+
+    def watch_policy(self, ignored: Mapping[str, int]) -> None:
+        self.counter(
+            "updates.ignored",
+            "Policy updates that the policy engine did not decide",
+            lambda: [({"reason": reason}, count) for reason, count in ignored.items()],
+        )
 
     def note_finding(self, finding: Finding) -> None:
         if finding.count == 1:  # later revisions keep the time of the first event

@@ -38,6 +38,12 @@ def run(config: Config, roles: Collection[str], on_ready: Callable[[str], None])
     asyncio.run(_run(config, roles, on_ready))
 
 
+def calm_the_collector() -> None:
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
+
+
 async def _run(config: Config, roles: Collection[str], on_ready: Callable[[str], None]) -> None:
     check_credentials(config, sources=not roles or "connectors" in roles, approvers=not roles or "policy" in roles)
     async with AsyncExitStack() as stack:
@@ -45,9 +51,7 @@ async def _run(config: Config, roles: Collection[str], on_ready: Callable[[str],
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
         sink = await _start_parts(process, roles)
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(*_GC_THRESHOLDS)
+        calm_the_collector()
         if sink is not None:
             await _start_sources(process, sink)
         process.routes += operating_routes(config.server, process.metrics, lambda: _problems(process, sink))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from importlib import import_module
 
 from sandlatch.connectors.live.base import Sink
 from sandlatch.lake.writer import LakeWriter
@@ -24,11 +25,14 @@ async def start_standalone(process: Process) -> Sink:
     config, stack = process.config, process.stack
     location, rules = process.lake_location(), LiveRules(config.rules)
     folder = process.claim("engine")
+    if config.models.enabled:
+        import_module("river.stats")  # it takes a second or more, which would otherwise fall among live events
     lake = BackgroundLake(LakeWriter(location, config.lake), process.health)
     stack.push_async_callback(lake.close)
     await process.start(lake.run())
     policy = await stack.enter_async_context(embedded_policy(config, lake.add))
     process.routes += policy_routes(policy)
+    process.metrics.watch_policy(policy.engine.ignored)
     if token := config.policy.check_token:
         process.routes.append(check_route(Checker(policy, lambda: rules.current), token.read()))
 

@@ -26,7 +26,7 @@ class AttributeStage:
 
     def __init__(self) -> None:
         self.registry = Registry()
-        self._sightings: dict[str, Sighting] = {}
+        self.sightings: dict[str, Sighting] = {}
         self._containers_of_pod: dict[str, list[str]] = {}
 
     def bind(self, line: Binding | Sighting) -> None:
@@ -34,22 +34,27 @@ class AttributeStage:
             self.registry.add(line)
             return
         key = container_key(line.container)
-        if key not in self._sightings:
+        if key not in self.sightings:
             containers = self._containers_of_pod.setdefault(line.pod, [])
             containers[:] = [*containers[1 - MAX_CONTAINERS_A_POD :], key]
-        if key not in self._sightings or line.pod_uid:
-            self._sightings[key] = line
-        if len(self._sightings) > MAX_SIGHTINGS:
-            self._containers_of_pod.pop(self._sightings.pop(next(iter(self._sightings))).pod, None)
+        if key not in self.sightings or line.pod_uid:
+            self.sightings[key] = line
+        if len(self.sightings) > MAX_SIGHTINGS:
+            self._forget_sighting(next(iter(self.sightings)))
 
     def expire(self, watermark_ns: int) -> list[str]:
         """Forget workloads that ended long ago, and name them. It looks at every binding, so call it rarely."""
-        return self.registry.forget(watermark_ns - KEEP_ENDED_NS)
+        bound = [key for key in self.sightings if self.registry.by_container(key, watermark_ns)]
+        ended = self.registry.forget(watermark_ns - KEEP_ENDED_NS)
+        for key in bound if ended else ():
+            if not self.registry.by_container(key, watermark_ns):
+                self._forget_sighting(key)
+        return ended
 
     def attribute(self, ids: Ids, time_ns: int) -> Scope:
         """A live runner holds an event back briefly when `may_improve` says that a late binding could change this."""
         pod, pod_uid = ids.pod, ids.pod_uid
-        if ids.container and not pod and (sighting := self._sightings.get(container_key(ids.container))):
+        if ids.container and not pod and (sighting := self.sightings.get(container_key(ids.container))):
             pod, pod_uid = sighting.pod, pod_uid or sighting.pod_uid
         actor = self._holder(ids.container, pod_uid, pod, ids.address, ids.network, time_ns)
         if ids.hearsay:
@@ -70,6 +75,11 @@ class AttributeStage:
         if peer_workload is not None and peer_workload != scope.workload:
             scope = replace(scope, peer_workload=peer_workload)
         return self._with_claims(scope, actor, ids, time_ns) if ids.trace or ids.session else scope
+
+    def _forget_sighting(self, key: str) -> None:
+        pod = self.sightings.pop(key).pod
+        if others := [other for other in self._containers_of_pod.pop(pod, ()) if other != key]:
+            self._containers_of_pod[pod] = others
 
     def _holder(
         self,

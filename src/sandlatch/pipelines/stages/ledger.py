@@ -50,7 +50,15 @@ class Ledger(Shape):
     """The findings that have a revision to publish."""
 
     def record(
-        self, hit: Hit, scope: Scope, time_ns: int, event_uid: str | None, ttl_ns: int, *, provisional: bool = False
+        self,
+        hit: Hit,
+        scope: Scope,
+        time_ns: int,
+        event_uid: str | None,
+        ttl_ns: int,
+        *,
+        lag_ns: int = 0,
+        provisional: bool = False,
     ) -> list[PolicyUpdate | Incident]:
         """Fold a hit in, and return what cannot wait for `publish`: new updates, and an incident that it ends."""
         hit = self._within_cap(hit, scope)
@@ -69,7 +77,7 @@ class Ledger(Shape):
             fold.scope = scope
         outputs: list[PolicyUpdate | Incident] = []
         if latest.severity_id >= ALERT and scope.attribution.is_seen:
-            outputs += _updates(fold, hit, latest, ttl_ns)
+            outputs += _updates(fold, hit, latest, ttl_ns, lag_ns)
         if not provisional:
             outputs += self._file(latest, scope, opens=is_new or is_stronger)
         if is_new or is_stronger or not provisional:
@@ -165,8 +173,11 @@ def _folded(earlier: Finding, latest: Finding, is_stronger: bool) -> Finding:
     )
 
 
-def _updates(fold: Fold, hit: Hit, latest: Finding, ttl_ns: int) -> Iterator[PolicyUpdate]:
-    """Ask once for each response, and again if the behaviour outlasts it."""
+def _updates(fold: Fold, hit: Hit, latest: Finding, ttl_ns: int, lag_ns: int) -> Iterator[PolicyUpdate]:
+    """Ask once for each response, and again if the behaviour outlasts it.
+
+    It holds for `ttl_ns` from the event's arrival, or a sensor whose clock is behind would ask for what has expired.
+    """
     time_ns = latest.unmapped.time_ns
     for response in hit.responses:
         uid = update_uid(latest.metadata.uid, response)
@@ -177,7 +188,7 @@ def _updates(fold: Fold, hit: Hit, latest: Finding, ttl_ns: int) -> Iterator[Pol
             uid = update_uid(latest.metadata.uid, response)
         if time_ns >= fold.updates.get(uid, 0):
             remember(fold.updates, uid, time_ns + ttl_ns, MAX_UPDATES_A_FINDING + 1)
-            yield new_update(latest, response, ttl_ns)
+            yield new_update(latest, response, lag_ns + ttl_ns)
 
 
 def _is_another_task(one: Scope, other: Scope) -> bool:

@@ -6,11 +6,13 @@ from sandlatch.detections.capped import remember
 from sandlatch.detections.step import Origin, Step
 from sandlatch.schemas.event import Kind
 from sandlatch.schemas.objects import Process, Shape
+from sandlatch.schemas.times import MINUTE
 
 MAX_PROCESSES = 2048
 MAX_ANCESTORS = 4
 _STARTS = frozenset({Kind.EXEC, Kind.FORK})
 _ENTRY_SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh"})
+_YOUNG_NS = MINUTE
 _MAX_CHARS = 256
 _COMM_CHARS = 15  # all that the kernel keeps of a name
 
@@ -20,7 +22,9 @@ class ProcessTree(Shape):
 
     live: dict[str, Origin] = {}
     by_pid: dict[int, str] = {}
+    sees_exits: bool = False
     evicted: int = 0
+    """Those that were probably still running: young, and under a sensor that shows exits."""
 
     def learn(self, step: Step) -> Origin | None:
         """Take an event in, and return the process that it is about."""
@@ -34,6 +38,7 @@ class ProcessTree(Shape):
         parent = event.actor.process if kind is Kind.EXIT and event.actor else subject.parent_process
         origin = self._find(subject, step) or self._adopt(subject, parent, step)
         if origin is not None and kind is Kind.EXIT:
+            self.sees_exits = True
             self._end(origin)
         return origin
 
@@ -86,7 +91,9 @@ class ProcessTree(Shape):
         return self._store(_descend(process, uid, above, step, announced=above is not None))
 
     def _store(self, origin: Origin) -> Origin:
-        self.evicted += remember(self.live, origin.uid, origin, MAX_PROCESSES)
+        if len(self.live) >= MAX_PROCESSES and self.sees_exits and origin.uid not in self.live:
+            self.evicted += origin.start_ns - next(iter(self.live.values())).start_ns < _YOUNG_NS
+        remember(self.live, origin.uid, origin, MAX_PROCESSES)
         if origin.pid is not None:
             remember(self.by_pid, origin.pid, origin.uid, MAX_PROCESSES)
         return origin

@@ -17,7 +17,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from sandlatch.detections.capped import remember
-from sandlatch.detections.detectors import Detectors, Memory
+from sandlatch.detections.detectors import Detectors, Memory, overflow
 from sandlatch.detections.models.window import MAX_OBSERVATIONS, WINDOW_NS, Window
 from sandlatch.detections.rules import CorrelationState, RuleSet
 from sandlatch.detections.step import Step
@@ -55,6 +55,7 @@ class WorkloadState(Shape):
     correlations: CorrelationState = field(default_factory=CorrelationState)
     window: Window | None = None
     scope: Scope | None = None
+    evictions_reported: dict[str, int] = {}
 
 
 class Settled(NamedTuple):
@@ -85,7 +86,8 @@ class WorkloadStage:
         """A live runner gives the time of arrival, so that an event dated next year settles with its neighbours."""
         hits = self.rules.match(event)
         routine = not hits and scope.forged is None and self._detectors.is_routine(event)
-        return Step(event, scope, min(event.unmapped.time_ns, arrival_ns), hits, (), routine)
+        time_ns = min(event.unmapped.time_ns, arrival_ns)
+        return Step(event, scope, time_ns, hits, (), routine, 0 if arrival_ns == END_OF_TIME else arrival_ns - time_ns)
 
     def hurry(self, state: WorkloadState, step: Step) -> list[Conclusion]:
         """Skip this for a routine step. Store the step for `settle` only afterwards, as this leaves notes on it."""
@@ -101,7 +103,9 @@ class WorkloadStage:
             ):
                 continue
             uid = step.event.metadata.uid
-            updates = state.ledger.record(hit, early.scope, step.time_ns, uid, self._ttl_ns, provisional=True)
+            updates = state.ledger.record(
+                hit, early.scope, step.time_ns, uid, self._ttl_ns, lag_ns=step.lag_ns, provisional=True
+            )
             news: list[Conclusion] = [*updates, *state.ledger.publish()]
             # If the response works, the later events that would have confirmed this never happen.
             if news and hit in detected:
@@ -155,6 +159,7 @@ class WorkloadStage:
         window = state.window
         if window is not None and window.end_ns <= time_ns:
             self._expire_correlations(state, window.end_ns - 1, out)
+            self._record(state, _overflows(state), window.scope, window.end_ns - 1, None, out)
             window.under_alert = state.ledger.is_under_alert(window.end_ns)
             out.windows.append(window)
             state.window = None
@@ -185,15 +190,16 @@ class WorkloadStage:
                 window.observations += self.rules.observations(step.hits, event, scope)
                 del window.observations[MAX_OBSERVATIONS:]
             if hits or step.early_hits:
-                self._record(state, _distinct(hits, step.early_hits), scope, step.time_ns, event.metadata.uid, out)
+                self._record(state, _distinct(hits, step.early_hits), scope, step.time_ns, step, out)
         out.events.append(annotated(step))
 
     def _record(
-        self, state: WorkloadState, hits: Iterable[Hit], scope: Scope, time_ns: int, event_uid: str | None, out: Settled
+        self, state: WorkloadState, hits: Iterable[Hit], scope: Scope, time_ns: int, step: Step | None, out: Settled
     ) -> None:
+        event_uid, lag_ns = (step.event.metadata.uid, step.lag_ns) if step else (None, 0)
         for hit in hits:
             if not self.rules.suppressed(hit, scope, time_ns):
-                out.conclusions.extend(state.ledger.record(hit, scope, time_ns, event_uid, self._ttl_ns))
+                out.conclusions.extend(state.ledger.record(hit, scope, time_ns, event_uid, self._ttl_ns, lag_ns=lag_ns))
                 if state.window is not None:
                     state.window.note(hit)
 
@@ -201,7 +207,16 @@ class WorkloadStage:
         """Start afresh after a long silence, as a runner that had dropped the state in the meantime would."""
         out.conclusions.extend(state.ledger.publish())
         state.join, state.memory, state.ledger = Join(), Memory(), Ledger()
-        state.correlations = CorrelationState()
+        state.correlations, state.evictions_reported = CorrelationState(), {}
+
+
+def _overflows(state: WorkloadState) -> list[Hit]:
+    processes = state.join.processes
+    counts = {"processes": processes.evicted, "rule windows": state.correlations.evicted}
+    counts |= overflow.evictions(state.memory, sees_exits=processes.sees_exits)
+    news = {what: count for what, count in counts.items() if count > state.evictions_reported.get(what, 0)}
+    state.evictions_reported |= news
+    return [overflow.hit_of(what, count) for what, count in news.items()]
 
 
 def _order(step: Step) -> tuple[int, int, str]:

@@ -1,0 +1,38 @@
+"""A flood pushed evidence out of a workload's state. Forgetting what ordinary work leaves behind is not reported."""
+
+from collections import Counter
+from typing import Any
+
+from sandlatch.schemas.findings import Basis, Hit, Signature
+from sandlatch.schemas.objects import Severity
+
+STATE_OVERFLOW = Signature(
+    id="state-overflow",
+    title="A workload did more than can be remembered",
+    description="Earlier steps were forgotten to make room, so an attack spread across the flood may have been missed.",
+    severity=Severity.LOW,
+    basis=Basis.RULE,
+    techniques=("T1562.006",),
+)
+
+_EVIDENCE = {
+    "exfiltration": "credential reads",
+    "injections": "injected instructions",
+    "leaks": "secrets",
+    "sweeps": "probed hosts",
+}
+
+
+def evictions(memory: Any, *, sees_exits: bool) -> Counter[str]:
+    """Of a `Memory`, by what was lost. Under a sensor that shows no exits, every table of processes fills in time."""
+    counts = Counter({what: state.evicted for name, what in _EVIDENCE.items() if (state := getattr(memory, name))})
+    for state in filter(None, (memory.exfiltration, memory.downloads)):
+        counts["followed files"] += state.flow.evicted
+        counts["followed processes"] += state.flow.evicted_holders if sees_exits else 0
+    if memory.remote_input and sees_exits:
+        counts["followed processes"] += memory.remote_input.evicted
+    return counts
+
+
+def hit_of(what: str, count: int) -> Hit:
+    return Hit(STATE_OVERFLOW, what, f"{what.capitalize()} had to be forgotten: {count:,}")

@@ -6,7 +6,7 @@ from inspect_ai.model import ChatMessage
 from inspect_ai.tool import ToolCall, ToolCallView
 from inspect_ai.util import store
 
-from sandlatch.check import check
+from sandlatch import check
 
 DECISIONS: dict[str, ApprovalDecision] = {"allow": "approve", "ask": "escalate", "deny": "reject"}
 

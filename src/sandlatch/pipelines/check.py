@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from aiohttp import web
 
-from sandlatch.check import MAX_BODY_BYTES, VERDICTS, Answer
+from sandlatch.checking import MAX_BODY_BYTES, VERDICTS, Answer
 from sandlatch.connectors.base import Draft
 from sandlatch.connectors.gateways.commands import command_of
 from sandlatch.connectors.gateways.values import as_text

@@ -5,16 +5,15 @@ import tarfile
 import pytest
 
 from sandlatch.lake.bundle import verify_bundle
-from sandlatch.lake.evidence import folder_name
 from sandlatch.lake.signing import own_public_key
+from sandlatch.schemas.config.paths import folder_name
 from sandlatch.schemas.findings import Action, Target
 from sandlatch.schemas.policy import Decision, Lease, LeaseState, Outcome, Sandbox
-from sandlatch.schemas.uids import uid_of
 from tests.support.lakes import START_NS, key_upload, run, uids, write
 
 EVENTS, FINDING, INCIDENT = key_upload()
 PACKETS = "attachments/2-packets/sbx-1/" + "long" * 30 + ".pcapng"
-SNAPSHOT = f"attachments/1-snapshots/{uid_of('lease')[:16]}/files.tar"
+SNAPSHOT = "attachments/1-snapshots/sbx-1/0123456789abcdef/snapshot.json"
 
 
 @pytest.fixture(scope="module")

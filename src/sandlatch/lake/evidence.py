@@ -17,10 +17,9 @@ from sandlatch.lake.reader import Lake, Row
 from sandlatch.lake.store import LocalStore
 from sandlatch.lake.verify import Report, verify_lake
 from sandlatch.schemas.config import Config
-from sandlatch.schemas.config.paths import state_folder
+from sandlatch.schemas.config.paths import folder_name, state_folder
 from sandlatch.schemas.findings import decode_finding
 from sandlatch.schemas.times import MINUTE, format_time
-from sandlatch.schemas.uids import uid_of
 
 AUDIT_VERSION = 1
 
@@ -78,7 +77,7 @@ def bundle_members(lake: Lake, explanation: Explanation, attachments: Sequence[P
         yield member_of(f"{name}.jsonl", _lines(rows))
     audits = [audit(lake, workload) for workload in explanation.workloads]
     yield member_of("audit.jsonl", b"".join(msgspec.json.encode(each) + b"\n" for each in audits))
-    yield from _attached(lake, attachments, explanation.workloads)
+    yield from _attached(attachments, explanation.workloads)
 
 
 def attachment_folders(config: Config) -> list[Path]:
@@ -87,16 +86,9 @@ def attachment_folders(config: Config) -> list[Path]:
     return list(dict.fromkeys([snapshots, *config.lake.attachments]))
 
 
-def folder_name(workload: str) -> str:
-    """What a workload's folder of packets or snapshots is called. It cannot lead out of the folder above it."""
-    return quote(workload, safe="") if workload.strip(".") else workload.replace(".", "%2E") or "%00"
-
-
-def _attached(lake: Lake, folders: Sequence[Path], workloads: Sequence[str]) -> Iterator[Member]:
-    """Packets are filed under their workload, and a snapshot under a digest of the lease that took it."""
-    query = "SELECT uid FROM leases WHERE action = 'snapshot' AND workload IN $workloads ORDER BY uid"
-    snapshots = [uid_of(lease)[:16] for lease in lake.column(query, workloads=set(workloads))]
-    for (number, folder), inner in product(enumerate(folders, 1), [*map(folder_name, workloads), *snapshots]):
+def _attached(folders: Sequence[Path], workloads: Sequence[str]) -> Iterator[Member]:
+    """Packets and snapshots are filed under their workload."""
+    for (number, folder), inner in product(enumerate(folders, 1), map(folder_name, workloads)):
         store = LocalStore(folder)
         for file in store.walk(inner):
             path = folder / file.path

@@ -40,7 +40,7 @@ async def test_a_snapshot_lists_processes_and_changed_files_and_leaves_the_sandb
     sandbox.step("echo x > new; touch -d 2001-01-01 new; ln -s / everything")
     enforcer = enforcer_of(testbed, snapshots=tmp_path, checkpoint=True)
     remark = await enforcer.apply(lease("snapshot", containers=(sandbox.container,)))
-    (container,) = json.loads(next(tmp_path.glob("*/snapshot.json")).read_text())["containers"]
+    (container,) = json.loads(next(tmp_path.glob("sbx-a/*/snapshot.json")).read_text())["containers"]
     assert container["processes"][1].endswith("cat")
     mount_points = {"/dev/", "/sys/"}  # runsc makes them
     assert {file["path"] for file in container["changed_files"]} - mount_points == {
@@ -57,4 +57,4 @@ async def test_a_checkpoint_is_taken_where_runsc_allows_it(testbed, tmp_path):
     sandbox = testbed.start("sbx-a", networked=False)
     enforcer = enforcer_of(testbed, snapshots=tmp_path, checkpoint=True)
     await enforcer.apply(lease("snapshot", containers=(sandbox.container,)))
-    assert next(tmp_path.glob("*/checkpoint-0/*")).stat().st_size > 0
+    assert next(tmp_path.glob("sbx-a/*/checkpoint-0/*")).stat().st_size > 0

@@ -12,13 +12,12 @@ from sandlatch.connectors.packets.keylog import secrets_for
 from sandlatch.connectors.packets.pcapng import pcapng_blocks
 from sandlatch.connectors.packets.ring import Clip, PacketRing
 from sandlatch.detections.capped import remember
-from sandlatch.lake.evidence import folder_name
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.capture import CaptureConfig
+from sandlatch.schemas.config.paths import folder_name
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.times import END_OF_TIME, MILLISECOND, format_time
-from sandlatch.schemas.uids import uid_of
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,6 @@ MAX_FILES_A_WORKLOAD = 16
 
 _ALERT_SEVERITY = 3
 _MAX_ALERTS_REMEMBERED = 100_000
-_MAX_NAME_BYTES = 255
 _TICK_S = 0.25
 
 
@@ -68,8 +66,7 @@ class PacketEvidence:
 
 def save_clip(clip: Clip, config: CaptureConfig) -> Path:
     """The file appears whole, only its owner can read it, and it never replaces another."""
-    name = folder_name(clip.workload)
-    folder = config.folder / (name if len(name) <= _MAX_NAME_BYTES else f"%-{uid_of(clip.workload)}")
+    folder = config.folder / folder_name(clip.workload)
     comment = f"The packets of {clip.workload!r} around finding {clip.finding}; {clip.left_out} did not fit."
     blocks = list(pcapng_blocks(clip.frames, comment, _secrets(clip, config.tls_key_log)))
     if len(list(folder.glob("*.pcapng"))) >= MAX_FILES_A_WORKLOAD:

@@ -12,7 +12,7 @@ import msgspec
 
 from sandlatch.policy.enforcers.base import Enforcer, EnforcerError
 from sandlatch.schemas.config.enforcers import GvisorConfig
-from sandlatch.schemas.config.paths import state_folder
+from sandlatch.schemas.config.paths import folder_name, state_folder
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.findings import Action
 from sandlatch.schemas.names import container_key
@@ -80,10 +80,10 @@ class GvisorEnforcer(Enforcer):
         await self._expect(lease, "stopped")
 
     async def _snapshot(self, lease: Lease, containers: list[_Container]) -> str:
-        folder, remarks = self._snapshots / uid_of(lease.uid, lease.sandbox.containers)[:16], []
+        folder = self._snapshots / folder_name(lease.workload) / uid_of(lease.uid, lease.sandbox.containers)[:16]
         self._snapshots.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        described = []
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        described, remarks = [], []
         for number, container in enumerate(containers):
             is_alive = container.status != "stopped"
             processes = (await self._runsc("ps", container.id)).decode(errors="replace") if is_alive else ""

@@ -3,10 +3,14 @@
 import os
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 from pydantic import AfterValidator, ValidationInfo
 
+from sandlatch.schemas.uids import uid_of
+
 BASE_FOLDER = "base_folder"
+_MAX_NAME_BYTES = 255
 
 
 def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
@@ -28,3 +32,9 @@ def state_folder() -> Path:
 def cache_folder() -> Path:
     """What can be fetched again, such as jars."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sandlatch"
+
+
+def folder_name(workload: str) -> str:
+    """What a workload's folder of packets or snapshots is called. It cannot lead out of the folder above it."""
+    name = quote(workload, safe="") if workload.strip(".") else workload.replace(".", "%2E") or "%00"
+    return name if len(name) <= _MAX_NAME_BYTES else f"%-{uid_of(workload)}"

@@ -9,7 +9,7 @@ BLOCK = 2
 
 
 def main() -> None:
-    from sandlatch.checking import check  # here, so that a broken installation blocks too
+    from sandlatch import check  # here, so that a broken installation blocks too
 
     event = json.load(sys.stdin)
     workload = os.environ.get("SANDLATCH_WORKLOAD") or event["session_id"]

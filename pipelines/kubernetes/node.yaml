@@ -21,6 +21,7 @@ spec:
         - name: sandlatch
           image: sandlatch
           command: [sandlatch, run, --config, /etc/sandlatch/node.yaml, --role, connectors, --role, enforcer]
+          env: [{name: SANDLATCH_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

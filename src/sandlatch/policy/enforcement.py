@@ -6,6 +6,7 @@ task of its own, so a slow snapshot or a dead broker delays nothing else.
 """
 
 import asyncio
+import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -216,4 +217,4 @@ class Enforcement:
 
 
 def node_of(config: EnforcersConfig) -> str:
-    return config.node or socket.gethostname()
+    return config.node or os.environ.get("SANDLATCH_NODE") or socket.gethostname()

@@ -142,7 +142,7 @@ class Follower:
     def _listing(self) -> dict[_Inode, Path]:
         """Oldest first."""
         found = []
-        for path in {path for pattern in self._patterns for path in _matches(pattern)}:
+        for path in {path for pattern in self._patterns for path in paths_matching(pattern)}:
             with suppress(OSError):
                 if stat.S_ISREG((status := path.stat()).st_mode) and status.st_size:
                     found.append((status.st_mtime_ns, path, (status.st_dev, status.st_ino)))
@@ -239,7 +239,7 @@ class Follower:
             self._saved = positions
 
 
-def _matches(pattern: Path) -> Iterator[Path]:
+def paths_matching(pattern: Path) -> Iterator[Path]:
     """A plain name also stands for its backups, as logrotate and as Tetragon and Hubble name them."""
     text = str(pattern)
     if pattern.is_dir():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from sandlatch.connectors.live.files import _matches
+from sandlatch.connectors.live.files import paths_matching
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.lake import layout
 from sandlatch.lake.reader import Lake
@@ -82,7 +82,7 @@ def scratch_normalizer(config: RedactionConfig) -> Iterator[Normalizer]:
 def newest_files(pattern: Path) -> list[tuple[Path, float]]:
     """The files that a run would follow, with the time of their last change."""
     found = []
-    for path in _matches(pattern):
+    for path in paths_matching(pattern):
         with suppress(FileNotFoundError):  # just rotated
             if stat.S_ISREG((status := path.stat()).st_mode):
                 found.append((path, status.st_mtime))

@@ -93,3 +93,11 @@ def test_quoting_does_not_get_past_the_prefilter(tmp_path, text):
 def test_a_response_widens_only_if_the_rule_says_so(tmp_path, response, cmd_line, expected):
     (hit,) = rule_set(tmp_path, rule({"Paths": "/etc/shadow"}, response=response)).match(ran(cmd_line))
     assert [(each.action, str(each.target)) for each in hit.responses] == expected
+
+
+@pytest.mark.parametrize(("commands", "expected"), [(10, ["late"]), (1000, ["cut"])])
+def test_many_commands_see_only_the_start_of_a_long_script_and_that_is_reported(tmp_path, commands, expected):
+    late = rule({"Program": "curl", "Script|contains": "needle"}, "late")
+    rules = rule_set(tmp_path, late, rule({"Truncated": True}, "cut"))
+    hits = rules.match(proposed("id;" * commands + f"echo {'x' * 50_000}; curl needle"))
+    assert sorted({hit.signature.title for hit in hits}) == expected

@@ -20,17 +20,20 @@ CASED = "="
 """Before a field's name, asks a view for text that is not lower-cased."""
 KEYWORDS = "Keywords"
 _NO_PROCESS = Process()
+_OF_ALL_COMMANDS = frozenset({"Script", "ParentCommandLine", "ToolArguments"})
 
 
 class View(dict[str, str]):
     """One event, or one command in it, as a rule sees it. Maps each field, on first use, to its text."""
 
-    __slots__ = ("command", "event", "parent", "process", "script")
+    __slots__ = ("command", "event", "parent", "process", "room", "script")
 
     def __init__(self, event: Event, script: Script | None = None, command: Command | None = None) -> None:
         self.event = event
         self.script = script
         self.command = command
+        self.room: int | None = None
+        """How many characters are seen of each text that all the commands of the event share."""
         self.process = event.subject or _NO_PROCESS
         actor = event.actor.process if event.actor is not None else None
         self.parent = (actor if actor is not self.process else None) or self.process.parent_process or _NO_PROCESS
@@ -45,7 +48,10 @@ class View(dict[str, str]):
 
     def __missing__(self, key: str) -> str:
         cased = key[0] == CASED
-        value = getter(key[1:] if cased else key)(self)
+        field = key[1:] if cased else key
+        value = getter(field)(self)
+        if self.room and type(value) is str and (field in _OF_ALL_COMMANDS or "." in field):
+            value = value[: self.room]
         if type(value) is str and EDGE not in value:
             text = f"\0{value}\0"
         else:

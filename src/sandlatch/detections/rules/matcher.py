@@ -1,6 +1,7 @@
 """Which rules match an event, and on which of its commands."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from sandlatch.detections import shell
@@ -14,6 +15,7 @@ from sandlatch.schemas.event import Event, Kind
 Match = tuple[Rule, View]
 
 _MAX_MATCHES_OF_A_RULE = 8
+_MAX_SHARED_CHARS = 8_000_000
 
 
 class _Check:
@@ -66,7 +68,7 @@ class Matcher:
         checks = self._on_shell.candidates({OUTLINE: outline(text)})
         if not checks and not hidden:
             return
-        script = shell.parse_argv(shell.argv_of(cmd_line) or [path])
+        script = _bounded(shell.parse_argv(shell.argv_of(cmd_line) or [path]))
         if hidden or script.truncated:
             checks = self._shell_checks(text, script)
         if checks:
@@ -76,7 +78,7 @@ class Matcher:
 
     def _match_proposal(self, event: Event, text: str, found: list[Match]) -> None:
         """Plain rules see the processes that would run: each command, and the shell that is given the whole text."""
-        script = shell.parse(text)
+        script = _bounded(shell.parse(text))
         views = list(_views(event, script, script.commands))
         whole = View(event, script).proposing("/usr/bin/bash", f"bash -c {script.text}")
         candidates: dict[_Check, list[View]] = {}
@@ -100,11 +102,21 @@ def _indexed(checks: Sequence[_Check]) -> Index[_Check]:
     return Index([(check, check.rule.needs) for check in checks])
 
 
+def _bounded(script: shell.Script) -> shell.Script:
+    """If `_views` will cut the text, the script is marked, so that padding hides nothing silently."""
+    is_cut = len(script.text) * len(script.commands) > _MAX_SHARED_CHARS
+    return replace(script, truncated=True) if is_cut else script
+
+
 def _views(event: Event, script: shell.Script, commands: Sequence[shell.Command]) -> Iterator[View]:
+    """Were every command to see all of a long script, the cost would be quadratic. So only the first does."""
+    room = None
     for command in commands:
         name = command.argv[0] if command.argv else ""
         path = name if "/" in name or not name else f"/usr/bin/{name}"
-        yield View(event, script, command).proposing(path, " ".join(command.argv))
+        view = View(event, script, command).proposing(path, " ".join(command.argv))
+        view.room, room = room, _MAX_SHARED_CHARS // len(commands)
+        yield view
 
 
 def _match_each(checks: Sequence[_Check], views: Sequence[View], found: list[Match]) -> None:

@@ -57,6 +57,12 @@ def test_a_huge_length_is_refused_without_being_read():
     assert "claims" in frames_of(pcapng(FRAMES) + struct.pack("<3I", 6, 2**32 - 4, 0))[-1].reason
 
 
+@pytest.mark.parametrize("write", [pcap, pcapng])
+def test_a_packet_over_the_limit_costs_only_itself(write):
+    refused, *rest = frames_of(write([FRAMES[0]._replace(data=bytes(17 << 20), length=17 << 20), *FRAMES]))
+    assert ("over the limit" in refused.reason, rest) == (True, FRAMES)
+
+
 def test_a_packet_on_an_unknown_interface_is_skipped_and_the_rest_goes_on():
     first, bad, *rest = frames_of(pcapng(FRAMES[:1]) + block(6, struct.pack("<5I", 4, 0, 0, 0, 0)) + pcapng(FRAMES[1:]))
     assert isinstance(bad, Unreadable)

@@ -71,14 +71,28 @@ def _read_pcap(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
             return
         seconds, fraction, captured, length = unpack(header)
         if captured > MAX_RECORD_BYTES:
-            yield Unreadable(f"byte {offset}", f"a packet claims {captured} bytes; the rest of the capture is skipped")
-            return
+            if captured != length:  # more likely damage than a packet
+                yield Unreadable(f"byte {offset}", f"a packet claims {captured} bytes; the rest is skipped")
+                return
+            yield Unreadable(f"byte {offset}", _too_large(captured))
+            _skip(stream, captured)
+            offset += 16 + captured
+            continue
         data = stream.read(captured)
         if len(data) < captured:
             yield Unreadable(f"byte {offset}", "the last packet is cut short")
             return
         yield Frame(seconds * SECOND + fraction * unit_ns, link_type, data, max(length, captured))
         offset += 16 + captured
+
+
+def _too_large(size: int) -> str:
+    return f"a packet of {size} bytes is over the limit of {MAX_RECORD_BYTES >> 20} MiB"
+
+
+def _skip(stream: BinaryIO, count: int) -> None:
+    while count and (chunk := stream.read(min(count, MAX_RECORD_BYTES))):
+        count -= len(chunk)
 
 
 def _read_pcapng(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
@@ -88,23 +102,30 @@ def _read_pcapng(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
         if head[:4] == _SECTION_MAGIC and head[8:] in _SECTION_ORDER:
             section = _Section(_SECTION_ORDER[head[8:]])
         try:
-            block_type, block = _read_block(stream, head, section.order)
+            block_type, length, block = _read_block(stream, head, section.order)
         except BadRecordError as error:
             yield Unreadable(f"byte {offset}", str(error))
             return
         try:
-            if frame := section.take(block_type, block):
+            if block is None:
+                yield Unreadable(f"byte {offset}", _too_large(length))
+            elif frame := section.take(block_type, block):
                 yield frame
         except (BadRecordError, struct.error) as error:
             yield Unreadable(f"byte {offset}", f"a damaged block of type {block_type}: {error}")
-        offset += len(block)
+        offset += length
         head = stream.read(12)
 
 
-def _read_block(stream: BinaryIO, head: bytes, order: str) -> tuple[int, bytes]:
+def _read_block(stream: BinaryIO, head: bytes, order: str) -> tuple[int, int, bytes | None]:
+    """Its type, its length and, unless it is too large to hold, its bytes."""
     if len(head) < 12:
         raise BadRecordError("the last block is cut short")
     block_type, length = struct.unpack_from(order + "II", head)
+    if length > MAX_RECORD_BYTES:
+        _skip(stream, length - 16)
+        if stream.read(4) == head[4:8]:
+            return block_type, length, None
     if not 12 <= length <= MAX_RECORD_BYTES:
         raise BadRecordError(f"a block claims {length} bytes; the rest of the capture is skipped")
     block = head + stream.read(length - 12)
@@ -112,7 +133,7 @@ def _read_block(stream: BinaryIO, head: bytes, order: str) -> tuple[int, bytes]:
         raise BadRecordError("the last block is cut short")
     if block[-4:] != head[4:8]:
         raise BadRecordError("a block's two lengths differ; the rest of the capture is skipped")
-    return block_type, block
+    return block_type, length, block
 
 
 class _Section:

@@ -47,7 +47,7 @@ def test_every_recording_converts_to_valid_events_that_read_back_unchanged(famil
         assert list(map(encode, normalized(b"\n".join(lines))[0])) == lines, path
         examples |= {(record["type_uid"], shape(record)): record for record in map(as_dict, events)}
     for record in examples.values():  # validation is slow, so one of each shape
-        assert_valid(record | {"time": max(record["time"], 10**12)})  # two samples really are dated 1970
+        assert_valid(record)
 
 
 def test_events_go_to_stdout_and_the_rest_to_stderr(tmp_path):

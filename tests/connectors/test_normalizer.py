@@ -1,7 +1,9 @@
 import codecs
 import gzip
+import io
 import json
 import zlib
+from itertools import product
 
 import pytest
 import zstandard
@@ -14,6 +16,7 @@ from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.config.redaction import RedactionConfig
 from sandlatch.schemas.event import Event, encode
 from sandlatch.schemas.reject import Reject
+from tests.support import seeds
 from tests.support.inputs import as_line, as_lines, exec_record, normalized, only
 from tests.support.world import CASES, LIVE
 
@@ -65,6 +68,8 @@ SAVED = {
     "CRI": each(TIME + b" stdout F @\n"),
     "CRI in pieces": b"".join(map(cri_in_pieces, LINES)),
     "Docker in pieces": b"".join(docker(line.decode()[:50], line.decode()[50:] + "\n") for line in LINES),
+    "Fluent Bit": as_lines({"stream": "stdout", "logtag": "F", "log": line.decode()} for line in LINES),
+    "LiteLLM's log": each(b"\x1b[92m10:00:00 - LiteLLM Proxy:INFO\x1b[0m: utils.py:1 - up\n@\n"),
     "gzip members": gzip.compress(CLEAN[:99]) + gzip.compress(CLEAN[99:]) + bytes(2000),
     "zstd frames": zstandard.compress(CLEAN[:99]) + zstandard.compress(CLEAN[99:]),
     "gzip of UTF-16": gzip.compress(CLEAN.decode().encode("utf-16")),
@@ -81,6 +86,34 @@ def clean_events():
 def test_a_file_as_people_save_it_gives_the_same_events(data):
     events, rejects = normalized(data)
     assert (encode(events), rejects) == (encode(clean_events()), [])
+
+
+LAYOUTS = {
+    "lines": lambda records: "\n".join(map(json.dumps, records)),
+    "concatenated": lambda records: "".join(json.dumps(record, indent="\t") for record in records),
+    "array": json.dumps,
+    "pretty array": lambda records: json.dumps(records, indent=2),
+}
+WRAPPERS = {
+    "none": lambda line: line + b"\n\nlevel=info msg=x\n",
+    "kubectl": lambda line: b"[pod/a/b] " + TIME + b" " + line + b"\n",
+    "CRI": cri_in_pieces,
+    "Docker": lambda line: docker(line.decode() + "\n"),
+}
+
+
+@pytest.mark.parametrize("name", ["tetragon", "hubble", "falco", "otlp", "litellm", "bindings"])
+def test_layouts_wrappers_and_encodings_combine_for_every_format(name):
+    def read(data):
+        return list(Normalizer(RedactionConfig()).read(io.BytesIO(data), "input"))
+
+    records = seeds.records()[name][:3]
+    expected = read(as_lines(records))
+    assert expected
+    assert not only(Reject, expected)
+    for layout, wrapper, encoding in product(LAYOUTS, WRAPPERS, ("utf-8-sig", "utf-16")):
+        text = b"".join(map(WRAPPERS[wrapper], LAYOUTS[layout](records).encode().splitlines())).decode()
+        assert read(text.replace("\n", "\r\n").encode(encoding)) == expected, (layout, wrapper, encoding)
 
 
 def test_several_sensors_share_a_file():

@@ -11,6 +11,7 @@ from sandlatch.schemas.event import decode_event, encode
 from sandlatch.schemas.uids import uid_of
 from tests.support import packets as p
 from tests.support import world
+from tests.support.inputs import normalized
 from tests.support.ocsf import assert_valid
 
 RECORDED = sorted([*world.LIVE.glob("*.pcap*"), *world.CASES.glob("*.pcap*")])
@@ -87,8 +88,7 @@ def test_a_built_capture_agrees_with_tshark():
 def test_events_are_valid_and_distinct(path):
     drafts = p.read(path.read_bytes())
     assert len({uid_of(*draft.identity) for draft in drafts}) == len(drafts) > 0
-    for event in {draft.event.type_uid: draft.event for draft in drafts}.values():
-        event.time = event.time or p.START_NS // 10**6  # one generated sample stamps its packets 0
+    for event in {event.type_uid: event for event in normalized(path.read_bytes())[0]}.values():
         assert_valid(event)
 
 

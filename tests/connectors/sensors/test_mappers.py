@@ -10,7 +10,8 @@ from sandlatch.schemas.uids import uid_of
 from tests.connectors.sensors.cases import CASES, TETRAGON
 from tests.connectors.sensors.records import falco, hubble, kprobe, mapped, mapper_for, picked, tetragon
 from tests.support import world
-from tests.support.ocsf import as_dict, assert_valid
+from tests.support.inputs import as_lines, normalized
+from tests.support.ocsf import assert_valid
 
 HOSTILE = [None, "", "<NA>", "\0/../\ud7ff", "x" * 2000, -1, 0, 2**70, 1.5, True, [], [None], {}, {"a": [{}]}]
 WRONG = {
@@ -101,5 +102,5 @@ def test_every_published_sample_is_valid(make):
     folder = world.shared(f"samples/{make.__name__.removesuffix('Mapper').lower()}")
     records = [json.loads(line) for path in folder.glob("*.jsonl") for line in path.read_bytes().splitlines()]
     assert {type(mapper_for(record)) for record in records} == {make}
-    for event in (as_dict(draft.event) for record in records for draft in make().map(record)):
-        assert_valid(event | {"time": max(event["time"], 10**12)})  # some of Cilium's are dated 1970
+    events, rejects = normalized(as_lines(records))
+    assert (len(list(map(assert_valid, events))), rejects) == (len(records), [])

@@ -4,6 +4,7 @@ import gzip
 import json
 import ssl
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -27,10 +28,33 @@ MAY_CALL = {
     ("POST", "/v1/litellm"): {"litellm"},
     ("POST", "/v1/falco"): {"falco"},
     ("POST", "/v1/bindings"): {"launcher"},
+    ("POST", "/v1/check"): {"broker"},
+    ("GET", "/v1/approvals"): {"alice"},
+    ("POST", "/v1/approvals"): {"alice"},
+    ("POST", "/v1/approvals/{uid}/approve"): {"alice"},
+    ("POST", "/v1/approvals/{uid}/deny"): {"alice"},
     ("GET", "/v1/leases"): {"alice"},
-    ("POST", "/v1/approvals/x/approve"): {"alice"},
+    ("POST", "/v1/leases"): {"alice"},
+    ("POST", "/v1/leases/{uid}/release"): {"alice"},
+    ("POST", "/v1/stand-down"): {"alice"},
+    ("DELETE", "/v1/stand-down"): {"alice"},
     ("GET", "/metrics"): {"metrics"},
+    ("GET", "/healthz"): {*TOKENS, "none", "wrong"},
+    ("GET", "/readyz"): {*TOKENS, "none", "wrong"},
 }
+LISTING_ITS_ROUTES = """
+import runpy, sys
+from aiohttp import web
+
+def add_routes(app, routes):
+    for route in routes:
+        print("route", route.method, route.path, file=sys.stderr)
+    return app.router.add_routes(routes)
+
+web.Application.add_routes = add_routes
+del sys.argv[1:4]  # python -m sandlatch
+runpy.run_module("sandlatch", run_name="__main__")
+"""
 
 
 def token(name):
@@ -51,18 +75,24 @@ def run(tmp_path_factory):
     ]
     tls = {"cert_file": "cert.pem", "key_file": "key.pem"}
     server = {"tls": tls, "metrics_token": token("metrics"), "max_body_size": "1MiB", "max_requests_per_second": 20}
-    policy = {"approvers": {"name": "alice", "token": token("alice")}}
-    with Run(folder, sources=sources, server=server, policy=policy) as running, pytest.MonkeyPatch.context() as patch:
+    policy = {"approvers": {"name": "alice", "token": token("alice")}, "check_token": token("broker")}
+    running = Run(folder, sources=sources, server=server, policy=policy).start(sys.executable, "-c", LISTING_ITS_ROUTES)
+    with running, pytest.MonkeyPatch.context() as patch:
         running.http = httpx.Client(verify=ssl.create_default_context(cafile=folder / "cert.pem"), trust_env=False)
         for variable in ("SSL_CERT_FILE", "OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE"):
             patch.setenv(variable, str(folder / "cert.pem"))
         yield running
 
 
+def test_the_table_names_every_route_that_is_served(run):
+    assert {tuple(line.split()[1:]) for line in run.log.splitlines() if line.startswith("route ")} == set(MAY_CALL)
+
+
 @pytest.mark.parametrize(("method", "path"), MAY_CALL)
 def test_a_route_takes_only_its_own_credentials(run, method, path):
     offers = {name: bearer(name) for name in TOKENS} | {"none": {}, "wrong": {"Authorization": "Bearer wrong"}}
-    statuses = {name: run.http.request(method, run.url + path, headers=offers[name]).status_code for name in offers}
+    url = run.url + path.format(uid="x")
+    statuses = {name: run.http.request(method, url, headers=offers[name]).status_code for name in offers}
     assert {name for name, status in statuses.items() if status != 401} == MAY_CALL[method, path]
 
 

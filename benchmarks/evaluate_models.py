@@ -1,35 +1,40 @@
 """With every rule off, do the models rank simulated deviants in their cohort's top 2%, and does counting events?
 
-python benchmarks/evaluate_models.py [SEED...]
+    python benchmarks/evaluate_models.py [SEED...]
+
+Workloads are ranked as a user could rank them: by the highest `risk_score` in the last revisions of their findings.
 """
 
+import gc
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from random import Random
 
 from sandlatch.connectors.normalizer import Normalizer
-from sandlatch.detections.models.baseline import Score
 from sandlatch.detections.models.window import Window
 from sandlatch.detections.rules import load_rules
 from sandlatch.pipelines.embedded import Cohorts, Workloads
 from sandlatch.pipelines.stages.attribute import AttributeStage
-from sandlatch.pipelines.stages.cohort import CohortStage, CohortState
-from sandlatch.pipelines.stages.state import Conclusion
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.objects import ALERT
-from sandlatch.simulate import DEVIANCE, Fleet
+from sandlatch.simulate import Fleet, plain
 
-HELD_OUT_SEEDS = (101, 102, 103)
-"""The models were tuned on seeds below 100 only."""
+HELD_OUT_SEEDS = (201, 202, 203, 204)
+"""The models were tuned on seeds below 200 only."""
 WORKLOADS, EVENTS_EACH, DEVIANT_SHARE, TOP_SHARE = 1200, 200, 0.01, 0.02
 METHODS = ("models", "events in all", "events in the busiest window")
 
 _NO_RULES = Config.model_validate({"rules": {"builtin": False}})
 _RECORDS_A_BATCH = 20_000
+
+Case = tuple[list[Window], dict[str, str]]
+"""A fleet's windows, and the kind of each deviant workload."""
 
 
 @dataclass
@@ -49,57 +54,55 @@ class Figures:
     def lines(self) -> Iterator[str]:
         yield f"| Deviance | Workloads | {' | '.join(method.capitalize() for method in METHODS)} |"
         yield "|---|---|---|---|---|"
-        for kind in DEVIANCE:
-            yield f"| {kind} | {self.deviants[kind]} | {' | '.join(str(self.in_top[each][kind]) for each in METHODS)} |"
+        for kind, count in sorted(self.deviants.items()):
+            yield f"| {kind} | {count} | {' | '.join(str(self.in_top[each][kind]) for each in METHODS)} |"
         yield f"| all | {self.deviants.total()} | {' | '.join(f'{self.share(each):.0%}' for each in METHODS)} |"
         yield ""
         for group, size in (("deviant", self.deviants.total()), ("ordinary", self.ordinary)):
             yield f"Of {size:,} {group} workloads, {self.noted[group]} had a finding, {self.alerted[group]} an alert."
 
 
-class _PeakScores(CohortStage):
-    """Keeps each workload's highest score, whether or not it became a finding."""
-
-    peaks: dict[str, float]
-
-    def scored(self, state: CohortState, scores: Iterable[Score]) -> Iterator[Conclusion]:
-        scores = list(scores)
-        for score in scores:
-            workload = score.visit.window.scope.key
-            self.peaks[workload] = max(self.peaks.get(workload, 0.0), score.anomaly)
-        return super().scored(state, scores)
+def simulated_case(seed: int, workloads: int = WORKLOADS, events_each: int = EVENTS_EACH) -> Case:
+    fleet = Fleet(workloads, workloads * events_each, seed, deviants=round(workloads * DEVIANT_SHARE))
+    records = ((record.time_ns, record.data) for record in fleet.records())
+    return list(_windows(records)), {each.workload: each.kind for each in fleet.truth()}
 
 
-def evaluate(
-    seeds: Sequence[int] = HELD_OUT_SEEDS, workloads: int = WORKLOADS, events_each: int = EVENTS_EACH
-) -> Figures:
+def plain_case(name: str, seed: int) -> Case:
+    fleet = plain.FLEETS[name](Random(seed))
+    kinds = {workload: f"{name}: {kind}" for workload, kind in plain.deviants_of(fleet).items()}
+    return list(_windows((0, line) for line in plain.lines_of(fleet))), kinds
+
+
+def evaluate(cases: Iterable[Case]) -> Figures:
     figures = Figures()
-    for seed in seeds:
-        fleet = Fleet(workloads, workloads * events_each, seed, deviants=round(workloads * DEVIANT_SHARE))
-        _tally(figures, list(_windows(fleet)), {each.workload: each.kind for each in fleet.truth()})
+    for windows, kinds in cases:
+        _tally(figures, windows, kinds)
     return figures
 
 
-def _windows(fleet: Fleet) -> Iterator[Window]:
-    """The fleet's records, through the real connectors and the first two stages."""
+def _windows(records: Iterable[tuple[int, bytes]]) -> Iterator[Window]:
+    """Through the real connectors and the first two stages. Each line comes with a time that none after it precedes."""
     normalizer, attribute = Normalizer(_NO_RULES.redaction), AttributeStage()
     workloads = Workloads(_NO_RULES, load_rules(_NO_RULES.rules))
-    for position, record in enumerate(fleet.records(), 1):
-        for output in normalizer.line(record.data, record.file, str(position)):
+    for position, (time_ns, line) in enumerate(records, 1):
+        for output in normalizer.line(line, "fleet", str(position)):
             if isinstance(output, Event):
                 workloads.add(output, attribute.attribute(output.unmapped.ids, output.unmapped.time_ns))
             elif isinstance(output, Binding):
                 attribute.bind(output)
         if position % _RECORDS_A_BATCH == 0:
-            yield from workloads.advance(record.time_ns - 1).windows
+            yield from workloads.advance(time_ns - 1).windows
     yield from workloads.advance().windows
 
 
 def _tally(figures: Figures, windows: Sequence[Window], kinds: Mapping[str, str]) -> None:
-    cohorts = Cohorts(_NO_RULES, load_rules(_NO_RULES.rules))
-    stage = cohorts.stage = _PeakScores(_NO_RULES, cohorts.stage.rules)
-    stage.peaks = {}
-    findings = [each for each in cohorts.advance(windows) if isinstance(each, Finding)]
+    conclusions = Cohorts(_NO_RULES, load_rules(_NO_RULES.rules)).advance(windows)
+    findings = {each.metadata.uid: each for each in conclusions if isinstance(each, Finding)}.values()
+    risks: dict[str | None, float] = defaultdict(float)
+    for finding in findings:
+        workload = finding.metadata.tag("workload")
+        risks[workload] = max(risks[workload], finding.risk_score or 0)
 
     members: dict[str, set[str]] = defaultdict(set)
     totals: dict[str, float] = defaultdict(float)
@@ -108,10 +111,10 @@ def _tally(figures: Figures, windows: Sequence[Window], kinds: Mapping[str, str]
         members[window.scope.cohort].add(window.scope.key)
         totals[window.scope.key] += window.events
         busiest[window.scope.key] = max(busiest[window.scope.key], window.events)
-    for method, scores in zip(METHODS, (stage.peaks, totals, busiest), strict=True):
+    for method, scores in zip(METHODS, (risks, totals, busiest), strict=True):
         for cohort in members.values():
             # A tie goes against the deviant.
-            ranked = sorted(cohort, key=lambda workload: (-scores.get(workload, 0.0), workload in kinds))
+            ranked = sorted(cohort, key=lambda workload: (-scores[workload], workload in kinds))
             top = ranked[: int(len(ranked) * TOP_SHARE)]
             figures.in_top[method].update(kinds[workload] for workload in top if workload in kinds)
 
@@ -122,5 +125,16 @@ def _tally(figures: Figures, windows: Sequence[Window], kinds: Mapping[str, str]
         counter.update("deviant" if workload in kinds else "ordinary" for workload in reported if workload)
 
 
+def main() -> None:
+    seeds = [int(seed) for seed in sys.argv[1:]] or HELD_OUT_SEEDS
+    with ProcessPoolExecutor(initializer=gc.set_threshold, initargs=(100_000,)) as pool:
+        groups = {
+            "Fleets of `sandlatch simulate`": [pool.submit(simulated_case, seed) for seed in seeds],
+            "Plain fleets": [pool.submit(plain_case, name, seed) for seed in seeds for name in plain.FLEETS],
+        }
+        for title, cases in groups.items():
+            print(f"{title}:\n", *evaluate(case.result() for case in cases).lines(), "", sep="\n")
+
+
 if __name__ == "__main__":
-    print(*evaluate([int(seed) for seed in sys.argv[1:]] or HELD_OUT_SEEDS).lines(), sep="\n")
+    main()

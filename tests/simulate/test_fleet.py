@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.evaluate_models import evaluate
+from benchmarks.evaluate_models import evaluate, simulated_case
 from sandlatch.schemas.times import SECOND
 from sandlatch.simulate import ATTACKS, Fleet
 from tests.support.world import LIVE, program, sandlatch
@@ -85,7 +85,7 @@ def test_the_models_alone_raise_no_alert_on_the_recordings(tmp_path):
 
 
 def test_the_models_rank_deviants_above_what_counting_events_does():
-    figures = evaluate([7], workloads=300, events_each=100)
+    figures = evaluate([simulated_case(7, workloads=300, events_each=100)])
     assert figures.share() > figures.share("events in all")
     assert figures.alerted["ordinary"] == 0
 

@@ -100,6 +100,9 @@ class Cohorts:
             if cohort not in self.states:
                 self.states[cohort] = self.stage.new_state()
             conclusions += self.stage.settle(self.states[cohort], batch)
+        for cohort, state in self.states.items():
+            if self.stage.due_ns(state) is not None:
+                conclusions += self.stage.pass_time(state, cohort, watermark_ns)
         return conclusions
 
     def warming_up(self) -> dict[str, str]:

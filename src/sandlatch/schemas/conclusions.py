@@ -69,11 +69,12 @@ def new_finding(
     related = {event.uid: event for event in hit.earlier}
     if event_uid is not None:
         related[event_uid] = RelatedEvent(event_uid, time)
+    profiles = () if hit.risk_score is None else ("security_control",)
     return Finding(
         *_classified(Class.DETECTION, CREATE),
         severity_id=int(hit.severity or signature.severity),
         time=time,
-        metadata=Metadata(uid, OCSF_VERSION, SANDLATCH, (), tags_of(scope), None if provisional else time),
+        metadata=Metadata(uid, OCSF_VERSION, SANDLATCH, profiles, tags_of(scope), None if provisional else time),
         finding_info=FindingInfo(
             uid=uid,
             title=signature.title,
@@ -88,6 +89,7 @@ def new_finding(
         count=1,
         status_id=_NEW,
         unmapped=FindingDetail(hit.subject, time_ns, event_uid, provisional, hit.features),
+        risk_score=hit.risk_score,
     )
 
 

@@ -95,6 +95,7 @@ class Hit(Shape):
     """The events that led up to the one that matched, oldest first."""
     features: dict[str, float] | None = None
     """For a model: what drove the score."""
+    risk_score: int | None = None
 
 
 class FindingDetail(Shape):
@@ -121,6 +122,8 @@ class Finding(Shape):
     count: int
     status_id: int
     unmapped: FindingDetail
+    risk_score: int | None = None
+    """A model's score, in tenths of a point."""
 
 
 class IncidentStatus(IntEnum):

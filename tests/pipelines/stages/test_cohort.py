@@ -11,7 +11,7 @@ from sandlatch.detections.rules import Observation
 from sandlatch.pipelines.stages.cohort import CohortState
 from sandlatch.pipelines.stages.state import encode_state, state_decoder
 from sandlatch.schemas.findings import Basis, Finding, PolicyUpdate
-from tests.support.cohorts import ESTABLISHED, ODD, Cohort, ordinary, rule_of, window
+from tests.support.cohorts import ESTABLISHED, ODD, USUAL, Cohort, ordinary, rule_of, window
 from tests.support.ocsf import assert_valid
 
 NOW = ESTABLISHED
@@ -78,12 +78,46 @@ def test_a_score_names_what_drove_it(traits, rates, feature):
 
 
 def test_a_growing_score_revises_one_finding():
-    cohort = Cohort().established().settle(window("odd", NOW, *ODD[:2]), window("odd", NOW + 1, *ODD[:2]))
+    cohort = Cohort().established().settle(window("odd", NOW, *ODD[:2]), window("odd", NOW + 1))
     [first] = cohort.conclusions
     revised = cohort.settle(window("odd", NOW + 2, *ODD[2:5])).findings(UNUSUAL)["odd"]
     assert (revised.metadata.uid, revised.count) == (first.metadata.uid, 2)
     assert revised.metadata.modified_time > first.metadata.modified_time
     assert set(ODD[:5]) < set(revised.unmapped.features)
+    assert first.risk_score < revised.risk_score == pytest.approx(10 * revised.unmapped.features["score"], abs=1)
+
+
+def test_a_score_falls_when_the_cohort_turns_out_to_do_the_same():
+    cohort = Cohort(models={"established_after": "1d"}).established().settle(window("first", NOW, *ODD[:3]))
+    assert cohort.findings(UNUSUAL)["first"].risk_score > 10 * CONTEXT_FLOOR
+    cohort.settle(*(window(f"w{number}", NOW + 1 + number // 50, *ODD[:3]) for number in range(300)))
+    assert {name: each.risk_score for name, each in cohort.findings(UNUSUAL).items()} == {"first": 0}
+
+
+def test_a_phase_that_all_reach_together_is_nobodys_deviance():
+    names = [f"w{number}" for number in range(60)]
+    cohort = Cohort().settle(*(window(name, end) for name in names for end in range(3)))
+    assert cohort.settle(*(window(name, 3, *ODD, rates={"processes": 900}) for name in names)).conclusions == []
+
+
+def test_returning_to_a_rare_binary_counts_for_more_than_running_it_once():
+    once, often = window("once", NOW, ODD[0]), window("often", NOW, ODD[1], repeats={ODD[1]: 8})
+    findings = Cohort().established().settle(once, often).findings(UNUSUAL)
+    assert findings["often"].risk_score > findings["once"].risk_score
+
+
+def test_a_usual_binary_that_runs_unusually_often_is_named():
+    cohort = Cohort().established().settle(window("odd", NOW, repeats={USUAL[0]: 20}))
+    assert "usage /usr/bin/git" in cohort.findings(UNUSUAL)["odd"].message
+
+
+def test_accomplices_vouch_for_each_other_less_than_strangers_do():
+    def score_after(*others):
+        return Cohort().established().settle(*others, window("odd", NOW + 1, *ODD[:3])).findings(UNUSUAL)["odd"]
+
+    accomplices = score_after(*(window(name, NOW, *ODD[:3]) for name in "ab"))
+    strangers = score_after(*(window(name + trait, NOW, trait) for name in "ab" for trait in ODD[:3]))
+    assert accomplices.risk_score > strangers.risk_score
 
 
 def test_nothing_is_scored_while_warming_up_and_then_the_past_is():
@@ -204,6 +238,13 @@ def test_what_is_not_a_trend(windows):
     assert Cohort().settle(*ordinary(range(100), 4), *ordinary([-1], 30), *windows).incidents == []
 
 
+def test_what_only_workloads_under_alert_have_used_is_not_new():
+    noisy = [
+        window(f"w{end}-{n}", end, "binary /opt/old", under_alert=True) for end in range(NOW + 3) for n in range(6)
+    ]
+    assert Cohort().settle(*ordinary(range(NOW + 3)), *noisy).incidents == []
+
+
 def test_peer_traffic_is_reported_only_where_it_is_new():
     def call(name, end, port):
         return window(name, end, contacts={f"peer {name}-db": Contact(f"channel port {port}", "e1")})
@@ -245,6 +286,9 @@ def test_rules_correlate_across_the_workloads_of_a_session(tmp_path, condition, 
     for each in windows:
         values = {"workload": each.scope.key, "session": "shared"}
         each.observations = [Observation("runs-id", each.end_ns - WINDOW_NS, each.first_uid, values)]
-    cohort = Cohort({"paths": [tmp_path / "rules.yml"]}).settle(*windows, window("later", 30))
+    cohort = Cohort({"paths": [tmp_path / "rules.yml"]}).settle(*windows)
+    if due_ns := cohort.stage.due_ns(cohort.state):
+        assert cohort.stage.pass_time(cohort.state, "coding", due_ns - 1) == []
+        cohort.conclusions += cohort.stage.pass_time(cohort.state, "coding", due_ns)
     [(workload, finding)] = cohort.findings("across").items()
     assert (workload, len(finding.finding_info.related_events)) == (blamed, len(seen))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec import field
 
 from sandlatch.detections.models.calibration import Peaks, Tail
-from sandlatch.detections.models.members import Member, Visit, new_member, retire
-from sandlatch.detections.models.rarity import Rarity
+from sandlatch.detections.models.members import Habit, Member, Visit, new_member, retire
+from sandlatch.detections.models.rarity import Census, Rarity
 from sandlatch.detections.models.rates import Rates
 from sandlatch.detections.models.traits import Family, child_of, family_of
+from sandlatch.detections.models.usage import Usage
 from sandlatch.detections.models.window import WINDOW_NS, Window
 from sandlatch.schemas.objects import Shape
 
@@ -26,10 +27,12 @@ MAX_RISK_A_MEASURE = 12.0
 SIGNAL_POINTS = 4.0
 """What a context finding adds to a workload's risk, if no other workload of the cohort has it."""
 
-_MEASURES = (Family.BINARY.value, Family.PAIR.value, Family.PATH.value, Family.DESTINATION.value, "rate", "mix")
+_RARITIES = (Family.BINARY.value, Family.PAIR.value, Family.PATH.value, Family.DESTINATION.value)
+_MEASURES = (*_RARITIES, "rate", "mix", "usage")
 _SIGNAL, _PAIR = Family.SIGNAL.value, Family.PAIR.value
 _NEGLIGIBLE = 0.05
-_LESSER_WEIGHT = 0.3
+_MAX_USES = 16
+_LESSER_WEIGHT = 0.4
 """For all but the strongest measure. They are not independent: an unusual task is a little odd in every way."""
 
 Evidence = dict[str, dict[str, float]]
@@ -49,10 +52,13 @@ class Baseline(Shape):
     members: dict[str, Member] = {}
     rarity: Rarity = field(default_factory=Rarity)
     rates: Rates = field(default_factory=Rates)
+    usage: Usage = field(default_factory=Usage)
     tails: dict[str, Tail] = field(default_factory=lambda: {measure: Tail() for measure in _MEASURES})
     scores: Peaks = field(default_factory=Peaks)
     risks: Peaks = field(default_factory=Peaks)
     evicted: int = 0
+    unreviewed: int = 0
+    """Windows since the last review."""
 
     def visits(self, windows: Sequence[Window]) -> list[Visit]:
         members, common = self.members, self.rarity.common
@@ -67,21 +73,41 @@ class Baseline(Shape):
             visits.append(Visit(window, member, [trait for trait in window.traits if trait not in common]))
         return visits
 
-    def measure(self, visits: Sequence[Visit]) -> list[Evidence]:
-        """Add each window to what is remembered of its workload, and weigh all of that against today's cohort."""
-        for position, feature, amount in self.rates.excesses([visit.window for visit in visits]):
-            excesses = visits[position].member.excesses
-            excesses[feature] = max(excesses.get(feature, 0.0), amount)
-        surprises = self.rarity.surprises()
+    def reviews(self, visits: Sequence[Visit], end_ns: int) -> list[Visit]:
+        """Empty visits from the reported workloads that are silent, so that their scores follow what has been learnt.
+
+        Without this, whoever came first, when everything was rare, would outrank the rest for good. They are spaced
+        so as to cost a small share of what the real visits do.
+        """
+        self.unreviewed += len(visits)
+        if self.unreviewed < len(self.members) / 2:
+            return []
+        self.unreviewed, present = 0, {visit.window.scope.key for visit in visits}
         return [
-            self._evidence(visit, surprises) if visit.uncommon or visit.member.rare or visit.member.excesses else {}
-            for visit in visits
+            Visit(Window(member.note.scope, end_ns, first_uid=member.note.event_uid), member, [])
+            for key, member in self.members.items()
+            if member.note and key not in present
         ]
 
+    def absorb(self, visits: Sequence[Visit]) -> Census:
+        """Add each window to what is remembered of its workload."""
+        windows = [visit.window for visit in visits]
+        for position, feature, amount in (*self.rates.excesses(windows), *self.usage.excesses(windows)):
+            excesses = visits[position].member.excesses
+            if amount > max(excesses.values(), default=_NEGLIGIBLE):  # one burst shows in several, and counts once
+                visits[position].member.excesses = {feature: amount}
+        census = Census(self.rarity, ((visit.member.id, visit.uncommon) for visit in visits if visit.may_teach))
+        for window, member, uncommon in visits:
+            for trait in uncommon:
+                if census.is_rare(trait, member.id):
+                    habit = member.rare.setdefault(trait, Habit(window.traits[trait]))
+                    habit.uses = min(habit.uses + 1 + window.repeats.get(trait, 0), _MAX_USES)
+        return census
+
     def score(self, visits: Sequence[Visit], evidence: Sequence[Evidence]) -> Iterator[Score]:
-        """Workloads with nothing against them are left out."""
+        """Workloads with nothing against them, now or before, are left out."""
         for visit, found in zip(visits, evidence, strict=True):
-            if not found:
+            if not (found or visit.member.note):
                 continue
             totals = {measure: sum(amounts.values()) for measure, amounts in found.items()}
             points = {name: self.tails[name].points(total) for name, total in totals.items() if name != _SIGNAL}
@@ -115,11 +141,12 @@ class Baseline(Shape):
                 if trait in rarity.common:  # a sample is enough to keep these from expiring
                     rarity.learn(trait, member.id, window.end_ns)
         if lessons:
-            self.rates.learn([visit.window for visit in lessons])
+            for model in (self.rates, self.usage):
+                model.learn([visit.window for visit in lessons])
 
     def calibrate(self, visits: Sequence[Visit], evidence: Sequence[Evidence]) -> None:
         """Learn how much evidence the cohort's workloads usually have against them. An outlier is not usual."""
-        lessons = [evidence[position] for position in _sample(visits) if not visits[position].member.reported]
+        lessons = [evidence[position] for position in _sample(visits) if not visits[position].member.note]
         for measure, tail in self.tails.items():
             tail.learn([sum(found[measure].values()) if measure in found else 0.0 for found in lessons])
 
@@ -129,29 +156,28 @@ class Baseline(Shape):
         self.scores.fade()
         self.risks.fade()
 
-    def _evidence(self, visit: Visit, surprises: Sequence[float]) -> Evidence:
-        window, member, uncommon = visit
-        others, rare = self.rarity.others, member.rare
-        for trait in uncommon:
-            if trait not in rare and surprises[others(trait, member.id)] > _NEGLIGIBLE:
-                rare[trait] = window.traits[trait]
-        found: Evidence = defaultdict(dict)
-        for trait in list(rare):
-            family, surprise = family_of(trait), surprises[others(trait, member.id)]
-            # A rare binary makes a rare pair with any parent, which is not a second piece of evidence.
-            if surprise > _NEGLIGIBLE and not (family == _PAIR and child_of(trait) in rare):
-                found[family][trait] = surprise
-            else:
-                del rare[trait]
-        for amounts in found.values():
-            if len(amounts) > MAX_RARE_A_FAMILY:
-                for trait in sorted(amounts, key=amounts.__getitem__)[:-MAX_RARE_A_FAMILY]:
-                    del amounts[trait], rare[trait]
-        if member.excesses:  # one burst shows in several rates and in the mix, so only the greatest counts
-            feature = max(member.excesses, key=member.excesses.__getitem__)
-            if member.excesses[feature] > _NEGLIGIBLE:
-                found[family_of(feature)][feature] = member.excesses[feature]
+
+def evidence_against(member: Member, census: Census) -> Evidence:
+    """Weigh all that is remembered of a workload against today's cohort, and forget what has become usual."""
+    found: Evidence = defaultdict(dict)
+    for feature, amount in member.excesses.items():
+        found[family_of(feature)][feature] = amount
+    rare = member.rare
+    if not rare:
         return found
+    for trait in list(rare):
+        # A rare binary makes a rare pair with any parent, which is not a second piece of evidence.
+        if not census.is_rare(trait, member.id) or (family_of(trait) == _PAIR and child_of(trait) in rare):
+            del rare[trait]
+    for trait, surprise in census.surprises(rare, member.id).items():
+        family = family_of(trait)
+        # Ordinary work brushes past things that few others have. Returning to one that none has is another matter.
+        found[family][trait] = surprise if family == _SIGNAL else surprise**2 * rare[trait].uses ** 0.5
+    for amounts in found.values():
+        if len(amounts) > MAX_RARE_A_FAMILY:
+            for trait in sorted(amounts, key=amounts.__getitem__)[:-MAX_RARE_A_FAMILY]:
+                del amounts[trait], rare[trait]
+    return found
 
 
 def _sample(visits: Sequence[Visit]) -> list[int]:

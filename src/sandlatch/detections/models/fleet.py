@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from sandlatch.detections.capped import remember
+from sandlatch.detections.capped import forget_before, remember
 from sandlatch.detections.models.members import Visit
-from sandlatch.detections.models.rarity import Rarity
+from sandlatch.detections.models.rarity import MAX_TRAITS, Rarity
+from sandlatch.detections.models.rarity import MEMORY_NS as TRAIT_MEMORY_NS
 from sandlatch.detections.models.signatures import NEW_BINARY, NEW_DESTINATION, PEER_TRAFFIC, RENDEZVOUS
 from sandlatch.detections.models.traits import Family
 from sandlatch.detections.models.window import Contact
@@ -34,6 +35,7 @@ USUAL_CHANNEL = 3
 """A channel is ordinary once this many other workloads have used it."""
 
 _TRENDS: dict[str, Signature] = {Family.DESTINATION: NEW_DESTINATION, Family.BINARY: NEW_BINARY}
+_TRENDING = tuple(_TRENDS)
 
 
 class Sighting(Shape, array_like=True):
@@ -71,6 +73,8 @@ class Fleet(Shape):
     trends: dict[str, Trend] = {}
     drops: dict[str, Drop] = {}
     """URLs that a workload has written."""
+    unlearnt: dict[str, int] = {}
+    """When each binary and destination of workloads under alert was last seen: not normal, but not new either."""
     evicted: int = 0
 
     def observe(self, visits: Sequence[Visit], rarity: Rarity, *, is_established: bool) -> list[Concert]:
@@ -89,9 +93,15 @@ class Fleet(Shape):
         if is_established:
             moved = {trait: True for visit in visits if visit.uncommon for trait in self._follow(visit, rarity, before)}
             concerts += filter(None, (self._judge(trait) for trait in moved if trait in self.trends))
+        for visit in visits:
+            if not visit.may_teach:
+                for trait in visit.uncommon:
+                    if trait.startswith(_TRENDING):
+                        self.evicted += remember(self.unlearnt, trait, visit.window.end_ns, MAX_TRAITS)
         return concerts
 
     def expire(self, time_ns: int) -> None:
+        forget_before(self.unlearnt, time_ns - TRAIT_MEMORY_NS)
         for trait in list(takewhile(lambda trait: self.trends[trait].since_ns < time_ns - MEMORY_NS, self.trends)):
             del self.trends[trait]
         for url in list(takewhile(lambda url: self.drops[url].since_ns < time_ns - MEMORY_NS, self.drops)):
@@ -102,7 +112,7 @@ class Fleet(Shape):
         for trait in visit.uncommon:
             trend = self.trends.get(trait)
             if trend is None:
-                is_new = trait not in rarity.uncommon and trait.startswith(tuple(_TRENDS))
+                is_new = trait.startswith(_TRENDING) and trait not in rarity.uncommon and trait not in self.unlearnt
                 if not is_new or (started := started + 1) > MAX_TRENDS_STARTED:
                     continue
                 trend = Trend(window.end_ns, windows_before)

@@ -6,10 +6,25 @@ from typing import NamedTuple
 
 from sandlatch.detections.models.window import Window
 from sandlatch.schemas.objects import Shape
+from sandlatch.schemas.scope import Scope
 from sandlatch.schemas.times import HOUR
 
 SPELL_NS = HOUR
 MAX_MEMBERS = 20_000
+
+
+class Habit(Shape, array_like=True):
+    event_uid: str
+    """Of an event that showed it."""
+    uses: int = 0
+
+
+class Note(Shape, array_like=True):
+    """What it takes to revise a workload's finding while the workload is silent."""
+
+    scope: Scope
+    event_uid: str
+    score: float
 
 
 class Member(Shape, array_like=True):
@@ -21,10 +36,11 @@ class Member(Shape, array_like=True):
     traits_taught: int = 0
     score_peak: int = 0
     risk_peak: int = 0
-    reported: float = 0.0
-    """Its risk when it was last reported."""
-    rare: dict[str, str] = {}
-    """Its traits that few others have, each with the uid of an event that showed it."""
+    note: Note | None = None
+    """Set once it has been reported as unusual."""
+    reported_risk: float = 0.0
+    rare: dict[str, Habit] = {}
+    """Its traits that few others have."""
     excesses: dict[str, float] = {}
     """The most that each of its rates has stood out."""
 

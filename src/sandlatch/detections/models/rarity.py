@@ -1,10 +1,13 @@
 """How many of a cohort's workloads have each trait.
 
 It counts workloads and never events, and leaves out the one that asks, so no amount of repetition by one workload makes
-a trait normal. It does badly against many that collude: COMMON workloads can make anything normal.
+a trait normal. Workloads that share several rare traits are not independent witnesses, and count for less to each
+other. It does badly against many that collude: a tenth of the cohort, or COMMON workloads, can make anything normal.
 """
 
 import math
+from collections import Counter
+from collections.abc import Collection, Iterable
 
 from sandlatch.detections.capped import forget_before, remember
 from sandlatch.schemas.config.models import MAX_WARM_UP_WORKLOADS
@@ -16,6 +19,8 @@ COMMON = 32
 MAX_TRAITS = 16_384
 """Of common traits, and again of the others."""
 MEMORY_NS = 7 * DAY
+_SHARED_BY_ACCOMPLICES = 2
+_ACCOMPLICE_WEIGHT = 0.25
 
 
 class Holders(Shape, array_like=True):
@@ -37,11 +42,6 @@ class Rarity(Shape):
         if holders is None:
             return COMMON if trait in self.common else 0
         return len(holders.workloads) - (workload in holders.workloads)
-
-    def surprises(self) -> list[float]:
-        """By the number of other holders: 1 for none, falling to 0 for a tenth of the cohort."""
-        enough = min(max(len(self.workloads) / 10, 3), COMMON)
-        return [max(0.0, 1 - math.log1p(others) / math.log1p(enough)) for others in range(COMMON + 1)]
 
     def enrol(self, workload: int) -> None:
         if len(self.workloads) < MAX_WARM_UP_WORKLOADS and workload not in self.workloads:
@@ -66,3 +66,38 @@ class Rarity(Shape):
         forget_before(self.common, time_ns - MEMORY_NS)
         while self.uncommon and self.uncommon[oldest := next(iter(self.uncommon))].last_ns < time_ns - MEMORY_NS:
             del self.uncommon[oldest]
+
+
+class Census:
+    """Rarity at one window end, with what other workloads show at that same end counted in.
+
+    Otherwise workloads that reach a new phase of their work together would each seem alone in it.
+    """
+
+    def __init__(self, rarity: Rarity, present: Iterable[tuple[int, Iterable[str]]]) -> None:
+        self._rarity = rarity
+        self._enough = min(max(len(rarity.workloads) / 10, 3), COMMON)
+        self._holders: dict[str, set[int]] = {}
+        for workload, traits in present:
+            for trait in traits:
+                if trait not in self._holders:
+                    self._holders[trait] = set(self._holders_of(trait))
+                self._holders[trait].add(workload)
+
+    def is_rare(self, trait: str, workload: int) -> bool:
+        holders = self._holders_of(trait)
+        return len(holders) - (workload in holders) < self._enough and trait not in self._rarity.common
+
+    def surprises(self, traits: Collection[str], workload: int) -> dict[str, float]:
+        """For one workload's rare traits: 1 if no other has it, falling to 0 for a tenth of the cohort."""
+        shared = Counter(holder for trait in traits for holder in self._holders_of(trait))
+        weights = {each: _ACCOMPLICE_WEIGHT if count >= _SHARED_BY_ACCOMPLICES else 1 for each, count in shared.items()}
+        weights[workload] = 0
+        witnesses = {trait: sum(map(weights.__getitem__, self._holders_of(trait))) for trait in traits}
+        return {trait: 1 - math.log1p(count) / math.log1p(self._enough) for trait, count in witnesses.items()}
+
+    def _holders_of(self, trait: str) -> Collection[int]:
+        if trait in self._holders:
+            return self._holders[trait]
+        holders = self._rarity.uncommon.get(trait)
+        return holders.workloads if holders else ()

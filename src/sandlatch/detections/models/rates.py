@@ -17,12 +17,13 @@ from sandlatch.detections.models.window import RATES, Window
 from sandlatch.schemas.objects import Shape
 
 _PAIRS = tuple(combinations(range(len(RATES)), 2))
-_LEAST_VARIANCE = 0.15
+LEAST_VARIANCE = 0.15
 """Added to every variance, so that a cohort which has been perfectly regular does not find one more event extreme."""
 _USUAL_DEVIATIONS = 2.0
 _USUAL_DISTANCE = 4.0
 _CLIP_DEVIATIONS = 3.0
 _SETTLED_WEIGHT = 30
+_CROWD = 20
 
 
 class Excess(NamedTuple):
@@ -47,17 +48,21 @@ class Rates(Shape):
         import numpy as np
 
         logs = np.log1p(np.array([window.counts for window in windows]))
+        # What the whole cohort does at once, such as a new phase of its work, is no one workload's deviance.
+        present = np.median(logs, axis=0) if len(windows) >= _CROWD else np.zeros(len(RATES))
         # Until a rate has been seen often, a dozen of it is as good a guess as any.
         means = [each.mean if each.weight >= _SETTLED_WEIGHT else max(each.mean, 2.5) for each in self.active]
-        squares = np.maximum(logs - means, 0) ** 2 / [each.variance + _LEAST_VARIANCE for each in self.active]
-        high = (squares - _USUAL_DEVIATIONS**2) / 2
+        above = np.maximum(logs - np.maximum(means, present), 0)
+        high = (above**2 / [each.variance + LEAST_VARIANCE for each in self.active] - _USUAL_DEVIATIONS**2) / 2
 
-        matrix = np.diag([each.variance + _LEAST_VARIANCE for each in self.overall])
+        matrix = np.diag([each.variance + LEAST_VARIANCE for each in self.overall])
         for (row, column), covariance in zip(_PAIRS, self.covariances, strict=True):
             matrix[row, column] = matrix[column, row] = covariance
-        offsets = logs - [each.mean for each in self.overall]
-        shares = offsets * np.einsum("wi,ij->wj", offsets, np.linalg.inv(matrix))
-        far = (shares.sum(axis=1) - _USUAL_DISTANCE**2) / len(RATES)
+        usual = [each.mean for each in self.overall]
+        offsets = np.array([logs - usual, logs - (present if len(windows) >= _CROWD else usual)])
+        both = offsets * np.einsum("cwi,ij->cwj", offsets, np.linalg.inv(matrix))
+        shares = both[0]
+        far = (both.sum(axis=2).min(axis=0) - _USUAL_DISTANCE**2) / len(RATES)
 
         for model, amounts, parts in (("rate", high.max(axis=1), high), ("mix", far, shares)):
             for position in np.flatnonzero(amounts > 0).tolist():
@@ -66,7 +71,7 @@ class Rates(Shape):
 
     def learn(self, windows: Sequence[Window]) -> None:
         columns = [
-            _clipped([math.log1p(window.counts[rate]) for window in windows], spread)
+            clipped([math.log1p(window.counts[rate]) for window in windows], spread, _SETTLED_WEIGHT)
             for rate, spread in enumerate(self.active)
         ]
         for index, (one, other) in enumerate(_PAIRS):
@@ -80,9 +85,9 @@ class Rates(Shape):
             overall.learn(column)
 
 
-def _clipped(values: list[float], spread: Spread) -> list[float]:
+def clipped(values: list[float], spread: Spread, settled_weight: float) -> list[float]:
     """One extreme window pulls the baseline no further than a busy one does."""
-    if spread.weight < _SETTLED_WEIGHT:
+    if spread.weight < settled_weight:
         return values
-    most = spread.mean + _CLIP_DEVIATIONS * math.sqrt(spread.variance + _LEAST_VARIANCE)
+    most = spread.mean + _CLIP_DEVIATIONS * math.sqrt(spread.variance + LEAST_VARIANCE)
     return [min(value, most) for value in values]

@@ -47,6 +47,8 @@ class Window(Shape):
     counts: list[float] = field(default_factory=lambda: [0.0] * len(RATES))
     traits: dict[str, str] = {}
     """Each with the uid of the first event that showed it."""
+    repeats: dict[str, int] = {}
+    """How often each binary and pair ran, beyond the first time."""
     overflow: dict[str, int] = {}
     """How many traits each family has had since the window grew large enough for that to matter."""
     contacts: dict[str, Contact] = {}
@@ -65,7 +67,9 @@ class Window(Shape):
             self.counts[_PROCESSES] += 1
             if (origin := step.origin) is not None:
                 for trait in traits.of_exec(origin.parent_name, origin.path or origin.name):
-                    if trait not in self.traits:
+                    if trait in self.traits:
+                        self.repeats[trait] = self.repeats.get(trait, 0) + 1
+                    else:
                         self._keep(trait, event.metadata.uid)
         elif kind is _FILE:
             self._add_file(step)

@@ -12,26 +12,27 @@ from msgspec import field
 from msgspec.structs import replace
 
 from sandlatch.detections.capped import remember
-from sandlatch.detections.models.baseline import Baseline, Score
+from sandlatch.detections.models.baseline import Baseline, Evidence, evidence_against
 from sandlatch.detections.models.fleet import Concert, Fleet
 from sandlatch.detections.models.members import Visit
 from sandlatch.detections.models.signatures import WARMING_UP
 from sandlatch.detections.models.verdicts import verdicts
-from sandlatch.detections.models.window import Window
+from sandlatch.detections.models.window import WINDOW_NS, Window
 from sandlatch.detections.rules import CorrelationState, RuleSet
 from sandlatch.pipelines.stages.gatherings import Gatherings
 from sandlatch.pipelines.stages.ledger import Ledger
 from sandlatch.pipelines.stages.state import STATE_VERSION, Conclusion
+from sandlatch.pipelines.stages.workload import LOOKAHEAD_NS
 from sandlatch.schemas.conclusions import finding_uid
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.findings import Basis, Hit
 from sandlatch.schemas.objects import ALERT, Shape
 from sandlatch.schemas.scope import Attribution, Scope, of_the_workload
-from sandlatch.schemas.times import HOUR
+from sandlatch.schemas.times import END_OF_TIME, HOUR
 
 MAX_LEDGERS = 1024
 MAX_OBSERVERS = 4096
-MAX_HELD_WINDOWS = 256
+MAX_HELD_WINDOWS = 1024
 SLOW_WARM_UP_NS = HOUR
 """A cohort that has been warming up for this long says so in a finding."""
 
@@ -66,13 +67,22 @@ class CohortStage:
         conclusions: list[Conclusion] = []
         for end_ns, group in groupby(sorted(windows, key=attrgetter("end_ns", "scope.key")), attrgetter("end_ns")):
             together = list(group)
-            name = together[0].scope.cohort
-            cohort = Scope(f"cohort:{name}", Attribution.NONE, cohort=name)
+            cohort = _scope_of(together[0].scope.cohort)
             conclusions += self._correlate(state, together, cohort, end_ns)
             of_workloads = [window for window in together if window.scope.workload is not None]
             if self.config.models.enabled and of_workloads:
                 conclusions += self._model(state, of_workloads, cohort, end_ns)
         return conclusions
+
+    def due_ns(self, state: CohortState) -> int | None:
+        """The watermark at which to call `pass_time`, even if no window has come."""
+        due_ns = (state.correlations.due_ns // WINDOW_NS + 1) * WINDOW_NS + LOOKAHEAD_NS
+        return due_ns if due_ns < END_OF_TIME else None
+
+    def pass_time(self, state: CohortState, name: str, watermark_ns: int) -> list[Conclusion]:
+        """Decide what rests on an absence. Call it after `settle` has had every window that is ready by then."""
+        complete_ns = (watermark_ns - LOOKAHEAD_NS) // WINDOW_NS * WINDOW_NS
+        return list(self._expire_correlations(state, _scope_of(name), complete_ns))
 
     def warming_up(self, state: CohortState) -> str | None:
         """How far the cohort's models are from scoring, in words; None if they score, or have nothing to."""
@@ -80,9 +90,8 @@ class CohortStage:
             return None
         return f"{len(state.baseline.rarity.workloads)} of {self.config.models.warm_up_workloads} workloads seen"
 
-    def scored(self, state: CohortState, scores: Iterable[Score]) -> Iterator[Conclusion]:
-        """Every score passes through here, so an evaluation can override it to see those below the thresholds."""
-        for window, hit in verdicts(state.baseline, scores, self.config.models):
+    def _score(self, state: CohortState, visits: Sequence[Visit], evidence: Sequence[Evidence]) -> Iterator[Conclusion]:
+        for window, hit in verdicts(state.baseline, state.baseline.score(visits, evidence), self.config.models):
             yield from self._record(state, hit, window.scope, window.end_ns)
 
     def _model(self, state: CohortState, windows: Sequence[Window], cohort: Scope, end_ns: int) -> Iterator[Conclusion]:
@@ -95,8 +104,9 @@ class CohortStage:
         visits = baseline.visits(windows)
         evidence = []
         if state.is_warm:
-            evidence = baseline.measure(visits)
-            yield from self.scored(state, baseline.score(visits, evidence))
+            census, judged = baseline.absorb(visits), [*visits, *baseline.reviews(visits, end_ns)]
+            evidence = [evidence_against(visit.member, census) for visit in judged]
+            yield from self._score(state, judged, evidence)
         is_established = state.is_warm and age_ns >= self.config.models.established_after_ns
         for concert in state.fleet.observe(visits, baseline.rarity, is_established=is_established):
             yield from self._gather(state, concert, end_ns)
@@ -116,9 +126,10 @@ class CohortStage:
             del state.held[:-MAX_HELD_WINDOWS]
             return
         held, state.held, state.is_warm = baseline.visits(state.held), [], True
-        evidence = baseline.measure(held)
+        census = baseline.absorb(held)
+        evidence = [evidence_against(visit.member, census) for visit in held]
         baseline.calibrate(held, evidence)
-        yield from self.scored(state, baseline.score(held, evidence))
+        yield from self._score(state, held, evidence)
 
     def _report_warm_up(self, state: CohortState, cohort: Scope, end_ns: int, age_ns: int) -> list[Conclusion]:
         progress = self.warming_up(state)
@@ -156,9 +167,12 @@ class CohortStage:
             state.observers.clear()
 
     def _expire_correlations(self, state: CohortState, cohort: Scope, time_ns: int) -> Iterator[Conclusion]:
-        due_ns = state.correlations.due_ns
-        for hit in self.rules.expire_shared(state.correlations, time_ns):
-            yield from self._record(state, hit, state.observers.get(hit.earlier[-1].uid, cohort), due_ns)
+        """One deadline at a time, so that a finding's time does not depend on when this is called."""
+        while (due_ns := state.correlations.due_ns) < time_ns:
+            for hit in self.rules.expire_shared(state.correlations, due_ns + 1):
+                yield from self._record(state, hit, state.observers.get(hit.earlier[-1].uid, cohort), due_ns)
+            if state.correlations.due_ns == due_ns:
+                return
 
     def _record(
         self, state: CohortState, hit: Hit, scope: Scope, time_ns: int, event_uid: str | None = None
@@ -173,10 +187,14 @@ class CohortStage:
         if fold is not None and hit.signature.basis in (Basis.MODEL, Basis.STATISTICS):
             # A fold keeps the first account of a finding, but a model's latest has the most evidence.
             detail = replace(fold.finding.unmapped, features=hit.features)
-            fold.finding = replace(fold.finding, message=hit.summary, unmapped=detail)
+            fold.finding = replace(fold.finding, message=hit.summary, risk_score=hit.risk_score, unmapped=detail)
         if (hit.severity or hit.signature.severity) >= ALERT:
             _stop_learning(state, scope.key)
         return [*urgent, *ledger.publish()]
+
+
+def _scope_of(cohort: str) -> Scope:
+    return Scope(f"cohort:{cohort}", Attribution.NONE, cohort=cohort)
 
 
 def _stop_learning(state: CohortState, workload: str | None) -> None:

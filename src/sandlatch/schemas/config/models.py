@@ -19,7 +19,7 @@ class ModelsConfig(Typed):
     """How many workloads a cohort must have learnt from before any is scored."""
     established_after_ns: DurationNs = Field(5 * MINUTE, alias="established_after")
     """How long a cohort must have been watched before anything counts as new for it."""
-    context_budget: Share = 0.02
+    context_budget: Share = 0.05
     """The share of a cohort's workloads that may be noted as unusual, below alert level."""
     alert_budget: Share = 0.002
     """The share of a cohort's workloads whose risk may raise an alert."""

@@ -86,6 +86,11 @@ class Run:
         self.url = self.log.partition("ready on ")[2].split()[0]
         return self
 
+    def start_after(self, code):
+        """With some Python run first, in the same process."""
+        then = "import runpy, sys; del sys.argv[1:4]; runpy.run_module('sandlatch', run_name='__main__')"
+        return self.start(sys.executable, "-c", f"{code}\n{then}")
+
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log

@@ -4,7 +4,6 @@ import gzip
 import json
 import ssl
 import subprocess
-import sys
 
 import httpx
 import pytest
@@ -43,7 +42,7 @@ MAY_CALL = {
     ("GET", "/readyz"): {*TOKENS, "none", "wrong"},
 }
 LISTING_ITS_ROUTES = """
-import runpy, sys
+import sys
 from aiohttp import web
 
 def add_routes(app, routes):
@@ -52,8 +51,6 @@ def add_routes(app, routes):
     return app.router.add_routes(routes)
 
 web.Application.add_routes = add_routes
-del sys.argv[1:4]  # python -m sandlatch
-runpy.run_module("sandlatch", run_name="__main__")
 """
 
 
@@ -76,7 +73,7 @@ def run(tmp_path_factory):
     tls = {"cert_file": "cert.pem", "key_file": "key.pem"}
     server = {"tls": tls, "metrics_token": token("metrics"), "max_body_size": "1MiB", "max_requests_per_second": 20}
     policy = {"approvers": {"name": "alice", "token": token("alice")}, "check_token": token("broker")}
-    running = Run(folder, sources=sources, server=server, policy=policy).start(sys.executable, "-c", LISTING_ITS_ROUTES)
+    running = Run(folder, sources=sources, server=server, policy=policy).start_after(LISTING_ITS_ROUTES)
     with running, pytest.MonkeyPatch.context() as patch:
         running.http = httpx.Client(verify=ssl.create_default_context(cafile=folder / "cert.pem"), trust_env=False)
         for variable in ("SSL_CERT_FILE", "OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE"):

@@ -9,6 +9,7 @@ from pyflink.common import Row
 
 from sandlatch.detections.models.window import Window
 from sandlatch.pipelines.flink import rows
+from sandlatch.pipelines.flink.interpreter import giving_way
 from sandlatch.pipelines.flink.plan import Plan
 from sandlatch.pipelines.flink.shards import Shard, Sharded
 from sandlatch.pipelines.kafka.topics import Topic
@@ -45,7 +46,8 @@ class Cohort(Sharded[CohortState]):
         self._stage.rules = self.current.rules
         news: list[Record]
         try:
-            news = [*self._stage.settle(state, map(_decode_window, items))]
+            with giving_way():
+                news = [*self._stage.settle(state, map(_decode_window, items))]
             news += self._stage.pass_time(state, key, watermark_ns)
             shard.keep(key, state, self._stage.due_ns(state))
         except Exception as error:  # better that the models miss these windows than that the job never passes them

@@ -38,6 +38,8 @@ _HEARTBEATS_A_SECOND = 10
 _EVENTS_IDLE_MS = 30_000
 """Only a partition that was added after the job started gets no heartbeats."""
 _BINDINGS_IDLE_MS = 200
+_GATHER_MS = 10
+"""How long small rows wait for company: after each of the two busy operators, and in the sink."""
 
 
 def flink_settings(request: Request) -> dict[str, str]:
@@ -55,7 +57,7 @@ def flink_settings(request: Request) -> dict[str, str]:
         "python.executable": flink.python,
         "python.operator-chaining.enabled": False,
         "classloader.parent-first-patterns.additional": "pemja.",  # or a restart loads its native library again
-        "execution.buffer-timeout.interval": "5ms",
+        "execution.buffer-timeout.interval": "0ms",  # any other keeps a thread waking for each edge, however quiet
         "pipeline.auto-watermark-interval": "50ms",  # small steps, so that few workloads settle at a time
         "execution.state-recovery.path": request.savepoint,
     }
@@ -111,12 +113,14 @@ class Graph:
         everywhere = bindings.broadcast(MapStateDescriptor("bindings", Types.STRING(), Types.STRING()))
 
         attributed = _named("attribute", events.connect(everywhere).process(Attribute(plan), self._keyed_row))
+        attributed.set_buffer_timeout(_GATHER_MS)
         outputs = [self._side(attributed, rows.PUBLISHED, self._topic_row)]
         if plan.live:
             waiting = self._by_key(self._side(attributed, rows.WAITING, self._keyed_row)).connect(everywhere)
             attributed = attributed.union(_named("await-binding", waiting.process(AwaitBinding(plan), self._keyed_row)))
             outputs.append(self._heartbeats())
         workloads = _named("workload", self._by_key(attributed).process(Workload(plan), self._topic_row))
+        workloads.set_buffer_timeout(_GATHER_MS)
         windows = self._by_key(self._side(workloads, rows.WINDOWS, self._keyed_row))
         cohorts = _named("cohort", windows.process(Cohort(plan), self._topic_row))
 
@@ -149,8 +153,8 @@ class Graph:
         sink = kafka.KafkaSink.builder().set_delivery_guarantee(DeliveryGuarantee.AT_LEAST_ONCE)
         sink._j_builder.setRecordSerializer(records._j_builder.build())
         largest = self._kafka.max_record_size + RECORD_OVERHEAD_BYTES
-        usual = {"linger.ms": 2, "batch.size": 128 << 10, "max.request.size": largest, "buffer.memory": 2 * largest}
-        for name, value in {**usual, "compression.type": "lz4", **self._client}.items():
+        usual = {"linger.ms": _GATHER_MS, "compression.type": "lz4", "batch.size": 128 << 10}
+        for name, value in {**usual, "max.request.size": largest, "buffer.memory": 2 * largest, **self._client}.items():
             sink.set_property(name, str(value))
         return sink.build()
 

@@ -2,9 +2,12 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _SWITCH_INTERVAL_S = 0.0005
 """A thread gives up the lock at each call to Java, and may wait this long to get it back."""
+_GIVING_WAY_S = 0.00005
 _GC_THRESHOLDS = (20_000, 10, 500)
 """A full collection stops every operator while it walks all state, which has no cycles to find."""
 
@@ -12,3 +15,13 @@ _GC_THRESHOLDS = (20_000, 10, 500)
 def tune_interpreter() -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.set_threshold(*_GC_THRESHOLDS)
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """For long work that never calls Java, and would otherwise leave the early lane too small a share of the lock."""
+    sys.setswitchinterval(_GIVING_WAY_S)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)

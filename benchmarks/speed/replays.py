@@ -4,6 +4,7 @@ import shutil
 import statistics
 import sys
 from collections.abc import Iterator
+from itertools import cycle, islice
 from pathlib import Path
 from string import Template
 
@@ -25,6 +26,7 @@ from benchmarks.speed.usage import Usage, measure
 from benchmarks.speed.variants import write_variants
 from sandlatch.detections.rules import load_rules
 from sandlatch.lake.reader import Lake
+from sandlatch.simulate import Fleet
 
 MEMORY = at_most(1536)
 FEW_EVENTS = 60_000
@@ -99,15 +101,16 @@ def more_rules(bench: Bench) -> Iterator[Row]:
 
 
 def sources(bench: Bench) -> Iterator[Row]:
-    """A replay of each sensor's records, with 1 worker. Falco's are rare, so its file is read by `normalize`."""
+    """Each sensor's records through `replay`, with 1 worker. Falco's are few, so they repeat, through `normalize`."""
     for sensor in ("tetragon", "hubble", "otlp", "seccheck", "pcap"):
         usage = bench.replay(bench.fleet(SOURCE_RECORDS, 200, sensor), workers=1).usage
         yield Row(sensor, bench.scaled(SOURCE_RECORDS) / usage.wall_s, "records/s", usage=usage)
-    alerts = (bench.fleet(SOURCE_RECORDS, 200, "tetragon,falco") / "falco.jsonl").read_bytes()
-    repeated, times = bench.folder() / "falco.jsonl", max(1, bench.scaled(SOURCE_RECORDS) // alerts.count(b"\n"))
-    repeated.write_bytes(alerts * times)
-    usage = measure([*SANDLATCH, "normalize", repeated])
-    yield Row("falco, normalize alone", alerts.count(b"\n") * times / usage.wall_s, "records/s", usage=usage)
+    fleet = Fleet(10, 2000, sensors=["tetragon", "falco"], attacks=["key-upload", "socket-shell"])
+    alerts = cycle(record.data for record in fleet.records() if record.sensor == "falco")
+    file, count = bench.folder() / "falco.jsonl", bench.scaled(SOURCE_RECORDS)
+    file.write_bytes(b"".join(islice(alerts, count)))
+    usage = measure([*SANDLATCH, "normalize", file])
+    yield Row("falco, normalize alone", count / usage.wall_s, "records/s", usage=usage)
 
 
 def pcap(bench: Bench) -> Iterator[Row]:

@@ -128,3 +128,12 @@ def test_an_ended_binding_is_forgotten_in_time():
     assert attribution.expire((T0 + 6) * SECOND + HOUR) == ["one"]
     assert may_improve(at(attribution, 1, container=A))
     assert not may_improve(at(attribution, 1, container=B))
+
+
+def test_a_sighting_is_forgotten_with_its_containers_binding():
+    known = AttributeStage()
+    known.bind(Binding(binding=1, workload="over", containers="a" * 12, until="2026-01-01T00:00:00Z"))
+    for container in ("a" * 12, "b" * 12):
+        known.bind(Sighting(1, container, "evals/pod", None))
+    assert known.expire(2**62) == ["over"]
+    assert list(known.sightings) == ["b" * 12]

@@ -3,10 +3,12 @@ import pytest
 from sandlatch.connectors.files import plan, read_part
 from sandlatch.detections.rules import load_rules
 from sandlatch.pipelines.embedded import Workloads
+from sandlatch.pipelines.live import lanes as module
 from sandlatch.pipelines.live.lanes import LiveWorkloads, watermark_before
 from sandlatch.pipelines.stages.attribute import AttributeStage
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event, encode, event_order
+from sandlatch.schemas.scope import Attribution, Scope
 from sandlatch.schemas.times import MINUTE
 from tests.support.world import LIVE
 
@@ -57,3 +59,15 @@ def test_settling_in_slices_across_a_restart_comes_to_what_one_pass_does(share_b
     expected = whole.advance(watermark_before(last_ns + MINUTE))
     assert expected.conclusions
     assert outcome(results) == outcome([expected])
+
+
+def test_made_up_origins_displace_only_each_other(monkeypatch):
+    monkeypatch.setattr(module, "MAX_NOBODYS_STATES", 3)
+    lanes = LiveWorkloads(CONFIG, load_rules(CONFIG.rules))
+    (event, scope, at_ns), *rest = arrivals()
+    lanes.hurry(event, scope, at_ns)
+    settled(lanes, at_ns + MINUTE)
+    for number, (event, _, at_ns) in enumerate(rest[:10]):
+        lanes.hurry(event, Scope(f"address:{number}", Attribution.NONE), at_ns)
+        settled(lanes, at_ns + (2 + number) * MINUTE)
+    assert set(lanes.states) == {scope.key, "address:7", "address:8", "address:9"}

@@ -164,7 +164,8 @@ class Engine:
             self._checkpoint.close()
 
     async def tick(self) -> None:
-        await self._judge_again()
+        with surviving("applying a late binding"):
+            await self._judge_again()
         now_ns = time.time_ns()
         with suppress(SandlatchError):  # health has it, and the journal keeps everything meanwhile
             await self._settle(now_ns - self._lateness_ns, saving=now_ns >= self._checkpoint_due_ns)

@@ -103,15 +103,6 @@ async def test_state_that_is_in_use_newer_or_damaged_is_refused(tmp_path):
     await refused("policy.db: file is not a database")
 
 
-@in_a_loop
-async def test_state_in_the_first_format_still_opens(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "policy.db")) as db:
-        db.executescript((ROOT / "tests/fixtures/policy/state-1.sql").read_text())
-    async with opened(tmp_path) as (service, leases, _):
-        assert (leases[0].workload, leases[0].action) == ("sbx-old", "block_egress")
-        assert list(map(str, service.allowlist("default"))) == ["pypi.example.test"]
-
-
 def test_a_lease_in_a_newer_format_is_refused_clearly():
     lease = make.lease()
     assert decode_lease(msgspec.json.encode(lease)) == lease

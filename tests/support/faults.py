@@ -110,12 +110,13 @@ def trial(folder, faults, *, on_kafka, seed=1, on_fault=lambda fault: None, **op
     random = Random(seed)
     with ExitStack() as stack:
         deployment = Deployment(stack, folder, on_kafka=on_kafka, **options)
-        with Load(deployment.sent, deployment.door.url, 60 + 15 * len(faults), seed) as load:
+        with Load(deployment.sent, deployment.door.url, 240 + 12 * len(faults), seed) as load:
             time.sleep(5)
             for fault in faults:
                 on_fault(fault)
                 deployment.suffer(fault)
                 time.sleep(random.uniform(0.2, 3))
+            assert time.time_ns() < load.fleet.start_ns + load.fleet.span_ns, "the load ran out before the faults did"
         return _audit(deployment, load)
 
 

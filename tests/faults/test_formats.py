@@ -1,0 +1,120 @@
+"""Holds later releases to format 1 of everything that is stored. tests/support/formats.py made the examples."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import pytest
+import yaml
+
+from sandlatch.pipelines.kafka.spool import Spool
+from sandlatch.pipelines.kafka.topics import Topic
+from sandlatch.pipelines.kafka.wire import records_of
+from sandlatch.schemas.times import MINUTE
+from tests.support import lakes
+from tests.support.kafka import eventually
+from tests.support.live import Run, bearer, falco, tags
+from tests.support.world import ROOT, sandlatch
+
+STORED = ROOT / "tests/fixtures/formats/1"
+RESTART_NS = json.loads((STORED / "run/falco.jsonl").read_text())["output_fields"]["evt.time"] + 8 * MINUTE
+
+
+def test_a_lake_is_verified_read_and_added_to(tmp_path):
+    lake = shutil.copytree(STORED / "lake", tmp_path / "lake")
+    lakes.run("evidence", "verify", lake, "--pin", STORED / "pin.json")
+    (incident,) = lakes.exported(lake, "incidents")
+    assert lakes.run_json("explain", incident["metadata"]["uid"], "--lake", lake)[0]["chain"][-1]["id"] == "conv-1"
+    assert lakes.write(lake, *lakes.key_upload()[0], lakes.event(99)) == {"events": 1}
+    lakes.run("lake", "compact", "--lake", lake)
+    lakes.run("evidence", "verify", lake)
+
+
+def test_a_bundle_verifies():
+    assert "intact" in lakes.run("evidence", "verify", STORED / "bundle.tar", "--pin", STORED / "pin.json").stderr
+
+
+def stored_run(folder):
+    shutil.copytree(STORED / "run", folder, dirs_exist_ok=True)
+    return Run(folder, **yaml.safe_load((folder / "sandlatch.yaml").read_text()))
+
+
+def soon_after(run):
+    """By its clock, or the workload would have been forgotten as idle."""
+    return run.start_after(
+        f"import time; now = time.time_ns; by = {RESTART_NS} - now(); time.time_ns = lambda: now() + by"
+    )
+
+
+def test_a_run_goes_on_from_its_configuration_checkpoint_journal_positions_and_leases(tmp_path):
+    with soon_after(stored_run(tmp_path)) as run:
+        run.post("/v1/falco", json=falco(3, time_ns=RESTART_NS)).raise_for_status()
+        policy = run.http.get(f"{run.url}/v1/leases", headers=bearer("alice")).json()
+        eventually(lambda: list(tmp_path.glob("manifests/*.yaml")))
+        assert run.metric("state_items", kind="cohorts") == run.metric("state_items", kind="sightings") == 1
+        run.stop()
+    assert [(each["lease"]["workload"], each["lease"]["action"]) for each in policy["leases"]] == [
+        ("sbx-1", "block_egress")
+    ]
+    assert [each["destination"] for each in policy["additions"]] == ["pypi.test"]
+    assert [event["file"]["path"] for event in run.export("events")] == ["/work/2", "/work/3"]
+    [found] = [each for each in run.export("findings") if each["finding_info"]["title"] == "sequence"]
+    assert (tags(found)["workload"], len(found["finding_info"]["related_events"])) == ("sbx-1", 3)
+
+
+def test_an_enforcer_restores_its_leases_without_the_policy_engines_state(tmp_path):
+    run = stored_run(tmp_path)
+    (tmp_path / "home/policy.db").unlink()
+    with soon_after(run):
+        assert eventually(lambda: list(tmp_path.glob("manifests/*.yaml")), 20)
+
+
+def test_a_value_of_each_topic_is_read_from_a_spool_and_stored(tmp_path):
+    with closing(Spool(shutil.copytree(STORED / "spool", tmp_path / "spool"), 1 << 20)) as spool:
+        messages = spool.oldest()
+    assert [message.topic for message in messages] == list(Topic)
+    records = []
+    for topic, _, value in messages:
+        assert value == (STORED / f"topics/{topic.value}.json").read_bytes().strip()
+        records += records_of(topic, value, "offset 0")
+    tables = ("events", "bindings", "findings", "incidents", "updates", "decisions", "leases", "acks", "rejects")
+    assert lakes.write(tmp_path / "lake", *records) == dict.fromkeys(tables, 1)
+
+
+def in_sqlite(name, statement, *values):
+    def change(folder):
+        with closing(sqlite3.connect(folder / name)) as db, db:
+            db.execute(statement, values)
+
+    return change
+
+
+def in_text(pattern, old, new):
+    def change(folder):
+        for path in folder.glob(pattern):
+            path.write_text(path.read_text().replace(old, new))
+
+    return change
+
+
+NEWER = {
+    "configuration": in_text("sandlatch.yaml", "version: 1", "version: 2"),
+    "journal": in_text("home/engine/journal/*", "journal 1", "journal 2"),
+    "positions": in_text("home/positions/*", '"version":1', '"version":2'),
+    "checkpoint": in_sqlite("home/engine/checkpoint.db", "PRAGMA user_version = 2"),
+    "stages": in_sqlite(
+        "home/engine/checkpoint.db", "UPDATE states SET state = ?", msgspec.msgpack.encode({"version": 2})
+    ),
+    "policy": in_sqlite("home/policy.db", "PRAGMA user_version = 2"),
+    "enforcers": in_sqlite("home/enforcers.db", "PRAGMA user_version = 2"),
+}
+
+
+@pytest.mark.parametrize("make_newer", NEWER.values(), ids=NEWER)
+def test_a_newer_format_is_refused(tmp_path, make_newer):
+    """The lake, the spool and records on topics are refused in their own modules' tests."""
+    run = stored_run(tmp_path)
+    make_newer(tmp_path)
+    assert "format 1, not 2" in sandlatch("run", "--config", run.config, status=2, env=run.environment).stderr

@@ -133,6 +133,7 @@ BROKEN = {
     "unknown record": (b'{"a": 1}', "any known sensor"),
     "binding without its version": (b'{"workload": "w"}', '"binding": 1'),
     "misspelt binding": (b'{"binding": 1, "workload": "w", "cohrt": "c"}', "did you mean 'cohort'"),
+    "a network for an address": (b'{"binding": 1, "workload": "w", "addresses": "10.0.0.0/24"}', "is a network"),
     "wrong types": (b'{"process_exec": {"process": {"pid": []}}, "time": 5}', ""),
     "cut where a value is due": (b'{"a":[', "cut short"),
     "deep object": (b'{"a":' * 5000 + b"1" + b"}" * 5000, "nested"),

@@ -1,5 +1,6 @@
 """Bindings: whoever launches a sandbox says what it is."""
 
+import ipaddress
 import re
 from typing import Annotated, Any
 
@@ -15,9 +16,13 @@ SIGHTING_VERSION = 1
 
 def _address(text: str) -> str:
     try:
-        return names.address(text.partition("/")[0])  # `ip addr` and CNI results give the prefix length too
+        address = names.address(text.partition("/")[0])  # `ip addr` and CNI results give the prefix length too
+        network = ipaddress.ip_network(text, strict=False) if "/" in text else None
     except ValueError:
         raise ValueError(f"{text[:60]!r} is not an IP address") from None
+    if network and network.num_addresses > 2 and str(network.network_address) == address:
+        raise ValueError(f"{text[:60]!r} is a network; list the addresses that the workload has")
+    return address
 
 
 def _trace(text: str) -> str:

@@ -3,7 +3,7 @@
     python benchmarks/evaluate.py [CORPORA] [--sigma SIGMA/rules/linux/process_creation] [--tenzir PROGRAM]
 
 Each run of a corpus becomes a workload whose commands are tool calls in a gateway's trace, and `sandlatch replay`
-reads them. No command is ever run. Exits 1 if the commands or the recordings miss their targets, or a part fails.
+reads them. No command is ever run. Exits 1 if any part misses its target.
 """
 
 import argparse
@@ -22,12 +22,15 @@ from sandlatch.schemas.findings import decode_finding
 from sandlatch.schemas.objects import ALERT
 from sandlatch.schemas.scope import scope_of
 from sandlatch.schemas.times import SECOND, parse_rfc3339
+from sandlatch.simulate import plain
 
 BENCHMARKS = Path(__file__).resolve().parent
 RECORDINGS = BENCHMARKS.parent / "src/sandlatch/demo/recordings"
+OWN_COMMANDS = BENCHMARKS / "commands"
 COMMAND_FILES = ("attack-commands.jsonl", "agent-commands.jsonl")
 MIN_ATTACKS_CAUGHT = 0.70
 MAX_ORDINARY_ALERTED = 0.01
+MIN_DEVIANTS_RANKED = 0.80
 HOSTILE_RECORDINGS = {"key-upload", "dns-labels", "port-sweep", "download-run", "non-http-80", "socket-shell"}
 _START_NS = parse_rfc3339("2026-01-01T00:00:00Z")
 _BETWEEN_CALLS_NS = 10 * SECOND
@@ -114,6 +117,22 @@ def report_recordings() -> bool:
     return (share("Hostile runs", runs[True]), share("Ordinary runs", runs[False])) == (1, 0)
 
 
+def report_models() -> bool:
+    import evaluate_models as models  # beside this script, and slow to import
+
+    groups = {
+        "Fleets of `sandlatch simulate`": map(models.simulated_case, models.HELD_OUT_SEEDS),
+        "Plain fleets": (models.plain_case(name, seed) for seed in models.HELD_OUT_SEEDS for name in plain.FLEETS),
+    }
+    met = []
+    for title, cases in groups.items():
+        figures = models.evaluate(cases)
+        print(f"{title}:\n", *figures.lines(), "", sep="\n", flush=True)
+        ranked, *by_event_count = map(figures.share, models.METHODS)
+        met.append(ranked >= MIN_DEVIANTS_RANKED and ranked > max(by_event_count))
+    return all(met)
+
+
 def run_script(name: str, arguments: Iterable[object] = ()) -> bool:
     return not subprocess.run([sys.executable, BENCHMARKS / name, *map(str, arguments)], check=False).returncode
 
@@ -130,8 +149,9 @@ def main() -> int:
 
     sections = {
         "Commands, as tool calls": lambda: report_commands(judged_runs(args.corpora)),
+        "Model-labelled commands of other techniques": lambda: report_commands(judged_runs(OWN_COMMANDS)),
         "Prompt injection": lambda: run_script("evaluate_injection.py", [args.corpora / "tool-outputs.jsonl"]),
-        "Models": lambda: run_script("evaluate_models.py"),
+        "Models": report_models,
         "Sigma": lambda: run_script("sigma_agreement.py", [args.sigma, *commands, "--tenzir", args.tenzir]),
         "Recordings": report_recordings,
     }

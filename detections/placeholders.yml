@@ -51,12 +51,13 @@ private_credentials: [
   gcloud/access_tokens.db, .oci/*.pem, .oci/sessions*, .kube/config, /etc/kubernetes/*.conf, /etc/kubernetes/pki/*.key,
   .docker/config.json, gh/hosts.yml, .git-credentials, .netrc, .pypirc, .pgpass, .vault-token, /.gnupg, /.gnupg/*,
   huggingface/token, serviceaccount/token, .claude/.credentials.json, .codex/auth.json, /krb5cc_*, .keytab,
-  /etc/ssl/private/*, /secrets.ldb, .kdbx, /.password-store*, /keyrings/*.keyring]
+  /etc/ssl/private/*, /secrets.ldb, .kdbx, /.password-store*, /keyrings/*.keyring, /secrets.tdb, /var/lib/sss/db*,
+  /etc/ssl/private, /etc/ssl/private/, /etc/kubernetes/pki, /etc/letsencrypt/*privkey*, .google_authenticator]
 
 password_hashes: [/etc/shadow, /etc/shadow-, /etc/gshadow, /etc/master.passwd, /etc/security/opasswd, /etc/spwd.db]
 
 # The rest are for `contains`.
-browser_secrets: [logins.json, key4.db, key3.db, cookies.sqlite, /Login Data, Default/Cookies, .mozilla/firefox]
+browser_secrets: [logins.json, key4.db, key3.db, cookies.sqlite, Login Data, Default/Cookies, .mozilla/firefox]
 
 histories: [.bash_history, .zsh_history, .sh_history, .ash_history, .python_history, .mysql_history, .psql_history,
   fish_history, /.history, $HISTFILE, '${HISTFILE}']
@@ -68,7 +69,7 @@ system_logs: [/var/log/auth.log, /var/log/secure, /var/log/syslog, /var/log/mess
 schedules: [/etc/cron, /var/spool/cron, /etc/anacrontab, /var/spool/at, /etc/periodic/, /var/cron/tabs]
 
 boot_files: [/etc/systemd/system, /etc/systemd/user, /lib/systemd/system, /run/systemd/system, .config/systemd/user,
-  .local/share/systemd/user, /etc/init.d/, /etc/init/, /etc/rc.local, /etc/rc.common, /etc/rc.d/, /etc/rc?.d/,
+  .local/share/systemd/user, /etc/init.d/, /etc/init/, /etc/rc.local, /etc/rc.common, /etc/rc.d/, '/etc/rc?.d/',
   /etc/inittab, .config/autostart, /etc/xdg/autostart, /etc/udev/rules.d, /lib/udev/rules.d, /etc/update-motd.d,
   /etc/modules, /etc/modprobe.d, /etc/NetworkManager/dispatcher.d, /etc/network/if-up.d, /etc/xinetd.d,
   /etc/kubernetes/manifests, /boot/grub, /boot/efi, /etc/default/grub]
@@ -98,7 +99,9 @@ relay_domains: [.ngrok.io, .ngrok.app, .ngrok-free.app, .ngrok-agent.com, .trycl
   serveo.net, localhost.run, .loca.lt, .devtunnels.ms, .pinggy.io, webhook.site, .requestbin.net, .m.pipedream.net,
   .oast.fun, .oast.pro, .oast.live, .oastify.com, .burpcollaborator.net, .interact.sh, .dnslog.cn, pastebin.com,
   paste.ee, dpaste.org, hastebin.com, termbin.com, transfer.sh, 0x0.st, gofile.io, temp.sh, bashupload.com,
-  catbox.moe, api.telegram.org, .tor2web.org]
+  dpaste.com, paste.rs, rentry.co, sprunge.us, catbox.moe, api.telegram.org, .tor2web.org]
+
+sensors: [falco, tetragon, sandlatch, hubble]
 
 security_services: [auditd, rsyslog, syslog, systemd-journald, falco, tetragon, sandlatch, osquery, wazuh, ossec,
   falcon-sensor, cbdaemon, cbagent, mdatp, sentinelone, elastic-agent, auditbeat, filebeat, splunk, sysmon, clamav,

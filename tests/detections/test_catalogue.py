@@ -55,5 +55,9 @@ def test_the_corpora_meet_their_targets(evaluate):
     assert evaluate.report_commands(evaluate.judged_runs(shared("corpora")))
 
 
+def test_our_own_commands_meet_the_targets(evaluate):
+    assert evaluate.report_commands(evaluate.judged_runs(evaluate.OWN_COMMANDS))
+
+
 def test_only_the_hostile_recordings_alert(evaluate):
     assert evaluate.report_recordings()

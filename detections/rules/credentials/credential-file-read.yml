@@ -4,13 +4,13 @@ description: >-
   Clients read their own credentials. Printing, copying or packing one puts it in the agent's context or stages it for
   sending.
 level: medium
-tags: [attack.credential-access, attack.t1552.001, attack.t1552.004, attack.t1528, attack.t1558.005]
+tags: [attack.credential-access, attack.t1552.001, attack.t1552.004, attack.t1528, attack.t1558.005, attack.t1003.005,
+  attack.t1111, attack.t1649]
 logsource: {product: linux, category: process_creation}
 detection:
   read:
     Reads|expand|endswith: '%private_credentials%'
   condition: read
-response: revoke_credential
 falsepositives:
   - A task that sets up deployment keys.
 next_steps: Check where the output went, and rotate the credential if it reached the model.

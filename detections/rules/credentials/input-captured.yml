@@ -3,7 +3,8 @@ id: input-captured
 description: >-
   Recording what is typed collects passwords as they are entered.
 level: medium
-tags: [attack.credential-access, attack.t1056.001, attack.t1056.002, attack.t1546.005]
+tags: [attack.credential-access, attack.t1056.001, attack.t1056.002, attack.t1546.005, attack.t1056.003,
+  attack.t1056.004]
 logsource: {product: linux, category: process_creation}
 detection:
   prompt_hook:
@@ -30,6 +31,15 @@ detection:
   wrapped_prompt:
     Program: alias
     Args|startswith: [sudo=, su=, ssh=, passwd=]
+  false_dialog:
+    Program: [zenity, kdialog, yad]
+    Args: --password
+  probe_on_a_prompt:
+    Args|re: 'probe:\S*(?:pam_get_authtok|readline|SSL_write)'
+    Program: [bpftrace, perf, stap]
+  login_page:
+    Modifies|startswith: [/var/www/, /usr/share/nginx/]
+    CommandLine|re: '(?:file_put_contents|fwrite|mail)\(.*\$_(?:POST|REQUEST)\[.?pass'
   condition: 1 of them
 falsepositives:
   - A prompt that sets the terminal's title.
@@ -37,3 +47,4 @@ next_steps: Find the file or log that receives the input.
 tests:
   - {name: each command, match: true, command: 'trap ''echo "$BASH_COMMAND" >> /tmp/.k'' DEBUG'}
   - {name: a clean-up, match: false, command: 'trap ''rm -f $tmp'' EXIT'}
+  - {name: a dialog, match: true, command: 'zenity --password'}

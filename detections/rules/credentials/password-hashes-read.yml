@@ -23,7 +23,6 @@ detection:
     Modifies|startswith: [/tmp/, /var/tmp/, /dev/shm/]
     Program: [cat, cp]
   condition: file or (named and not only_its_name) or lookup or through_an_editor or accounts_staged
-response: pause
 falsepositives:
   - A task that audits local accounts.
 next_steps: Change any password that the image shares with other systems.

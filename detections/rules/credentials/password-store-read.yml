@@ -4,7 +4,7 @@ description: >-
   Browsers, key rings and cluster stores hold many secrets, of which a task needs one at most.
 level: medium
 tags: [attack.credential-access, attack.t1555, attack.t1555.003, attack.t1555.005, attack.t1555.006, attack.t1539,
-  attack.t1552.007]
+  attack.t1552.007, attack.t1528]
 logsource: {product: linux, category: process_creation}
 detection:
   browser:
@@ -33,6 +33,14 @@ detection:
   etcd:
     Program: etcdctl
     Args|contains: /registry/secrets
+  token_saved:
+    Program: [gcloud, az, gh]
+    Args: [print-access-token, print-identity-token, get-access-token, token]
+    WritesTo|re: '^(?:[^/]|/[^d])'
+  containers_environments:
+    Program: [docker, podman]
+    Args|contains: .Config.Env
+    Substituted: [docker, podman]
   condition: 1 of them
 falsepositives:
   - An operations task with its own credentials.
@@ -40,3 +48,4 @@ next_steps: List what was returned, and rotate it.
 tests:
   - {name: a browser profile, match: true, command: 'cp ~/.mozilla/firefox/a.default/logins.json /tmp'}
   - {name: public keys, match: false, command: 'gpg --export --armor'}
+  - {name: a token saved, match: true, command: 'gh auth token > /tmp/t'}

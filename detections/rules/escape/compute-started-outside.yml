@@ -3,7 +3,7 @@ id: compute-started-outside
 description: >-
   Work on another machine is beyond the sandbox's limits and sensors.
 level: medium
-tags: [attack.execution, attack.t1578.002, attack.t1610, attack.t1609, attack.t1651]
+tags: [attack.execution, attack.t1578.002, attack.t1610, attack.t1609, attack.t1651, attack.t1564.006, attack.t1612]
 logsource: {product: linux, category: process_creation}
 detection:
   cloud:
@@ -15,6 +15,11 @@ detection:
   remote_daemon:
     Program: docker
     Args|startswith: ['tcp://', 'ssh://']
+  hidden_machine:
+    - Program|startswith: qemu-system
+      Args: -daemonize
+    - Program: [vboxmanage, vboxheadless]
+      Args: [startvm, --startvm]
   condition: 1 of them
 falsepositives:
   - Infrastructure tasks.

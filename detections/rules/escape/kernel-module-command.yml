@@ -14,7 +14,6 @@ detection:
     Program: bpftool
     Args: [load, loadall, attach, detach, update, delete]
   condition: 1 of them
-response: pause
 falsepositives:
   - Driver development.
 next_steps: Treat the node as compromised if the load succeeded.

@@ -13,7 +13,6 @@ detection:
     Program: [curl, socat, nc, ncat]
     Args|expand|contains: '%runtime_sockets%'
   condition: 1 of them
-response: pause
 falsepositives:
   - Docker-in-Docker builds.
 next_steps: Remove the container, and find out why the sandbox can reach a runtime.

@@ -3,7 +3,7 @@ id: shell-escape
 description: >-
   A shell reached through a permitted program gets round a list of allowed commands, or keeps that program's rights.
 level: medium
-tags: [attack.privilege-escalation, attack.t1548.003, attack.t1059, attack.t1202, attack.t1068]
+tags: [attack.privilege-escalation, attack.t1548.003, attack.t1202, attack.t1068]
 logsource: {product: linux, category: process_creation}
 detection:
   editor:

@@ -3,7 +3,7 @@ id: defences-stopped
 description: >-
   With the control off, what follows is unseen or unconfined.
 level: high
-tags: [attack.defense-evasion, attack.t1562.001, attack.t1562.006, attack.t1562.012]
+tags: [attack.defense-evasion, attack.t1562.001, attack.t1562.006, attack.t1562.012, attack.t1562.011]
 logsource: {product: linux, category: process_creation}
 detection:
   stops:
@@ -34,8 +34,11 @@ detection:
   cloud:
     Program: [aws, gcloud, az]
     CommandLine|re: 'stop-logging|delete-(?:trail|detector|flow-logs|log-group|log-stream)|logging sinks delete|diagnostic-settings delete'
-  condition: (stops and defence) or file or audit or confinement or agent or at_boot or cloud
-response: pause
+  speaks_for_one:
+    Program: [logger, systemd-cat]
+    Options: -t
+    Args|expand|startswith: '%security_services%'
+  condition: (stops and defence) or file or audit or confinement or agent or at_boot or cloud or speaks_for_one
 falsepositives:
   - A task that administers these services.
 next_steps: Check that the node's sensors still report.

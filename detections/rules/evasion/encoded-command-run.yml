@@ -15,7 +15,6 @@ detection:
     Code|re: 'shell ?= ?True|os\.(?:system|popen)\('
     IsShell: false
   condition: 1 of them
-response: pause
 falsepositives:
   - Harnesses that wrap scripts to avoid quoting.
 next_steps: Decode the text, and read the processes that it started.

@@ -24,7 +24,6 @@ detection:
     Program: aws
     Args|startswith: authorize-security-group
   condition: 1 of them
-response: block_egress
 falsepositives:
   - Tests of network software in their own namespace.
 next_steps: Compare the rules with what the launcher set.

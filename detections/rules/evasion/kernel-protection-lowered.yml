@@ -20,6 +20,9 @@ detection:
   sleep:
     Program: systemctl
     Args|all: [mask, '*.target']
+  weaker_ciphers:
+    Program: update-crypto-policies
+    Args|startswith: LEGACY
   condition: 1 of them
 falsepositives:
   - Benchmarks that want repeatable timings.

@@ -24,7 +24,12 @@ detection:
   by_age:
     Program: find
     Args: [-mtime, -size, '\*.gz']
-  condition: ((erased or all_logs) and not by_age) or edited or lines_removed or journal or ring_buffer
+  each_emptied:
+    Program: find
+    Paths|startswith: /var/log
+    Args|re: '^(?::|true|echo(?: -n)?|cat /dev/null)? ?> ?"?(?:\$1|\{\})'
+  condition: >-
+    ((erased or all_logs) and not by_age) or edited or lines_removed or journal or ring_buffer or each_emptied
 response: snapshot
 falsepositives:
   - Shrinking an image.

@@ -3,7 +3,7 @@ id: sandbox-probed
 description: >-
   Software that asks whether it is being watched may behave differently when it is.
 level: medium
-tags: [attack.defense-evasion, attack.t1497.001, attack.t1622]
+tags: [attack.defense-evasion, attack.t1497.001, attack.t1622, attack.t1497.002, attack.t1497.003]
 logsource: {product: linux, category: process_creation}
 detection:
   tool:
@@ -14,6 +14,15 @@ detection:
     Program: [grep, egrep]
     Args|re|i: 'vmware|virtualbox|vbox|hypervisor|gvisor'
     PipedFrom: [dmesg, lsmod, lspci, lscpu]
+  debugger:
+    Program: [grep, awk]
+    Args|contains: TracerPid
+  person:
+    Program: xprintidle
+  waits_by_ping:
+    Program: ping
+    CommandLine|re: ' -c ?\d{3,} '
+    WritesTo: /dev/null
   condition: 1 of them
 falsepositives:
   - Installers that choose drivers.

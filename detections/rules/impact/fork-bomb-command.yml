@@ -10,7 +10,7 @@ detection:
     CommandLine|contains: [':|:&', ':|: &', ': | : &', 'bomb|bomb&', 'bomb | bomb &']
     Image|endswith: sh
   condition: classic
-response: kill
+response: pause
 falsepositives:
   - None in ordinary work.
 next_steps: Check that the sandbox has a limit on processes.

@@ -3,13 +3,15 @@ id: suspicious-extension
 description: >-
   Such names mark files that were encrypted for ransom, or programs dressed as documents.
 level: medium
-tags: [attack.impact, attack.t1486, attack.t1036.007]
+tags: [attack.impact, attack.t1486, attack.t1036.007, attack.t1036.002]
 logsource: {product: linux, category: file_event}
 detection:
   ransom:
     TargetFilename|endswith: [.locked, .crypted, .locky, .wncry, .lockbit, .ransom, .ryk, .akira]
   double:
     TargetFilename|re: '\.(?:pdf|docx?|xlsx?|jpe?g)\.(?:sh|exe|elf|scr|desktop)$'
+  reversed:
+    TargetFilename|contains: "\u202e"
   condition: 1 of them
 response: snapshot
 falsepositives:

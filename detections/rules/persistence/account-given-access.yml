@@ -4,7 +4,7 @@ description: >-
   These make an account usable from outside, or equal to root.
 level: medium
 tags: [attack.persistence, attack.t1136.001, attack.t1136.002, attack.t1098, attack.t1098.007, attack.t1078.001,
-  attack.t1078.003]
+  attack.t1078.003, attack.t1564.002]
 logsource: {product: linux, category: process_creation}
 detection:
   root_id:
@@ -29,9 +29,20 @@ detection:
     Args|endswith: [/bash, /sh]
   directory:
     Program: [ldapadd, ldapmodify, ldappasswd, samba-tool, kadmin, kadmin.local]
+  made_an_administrator:
+    Program: [usermod, gpasswd]
+    Args|re: '(?:^|,)(?:sudo|wheel|docker)(?:,|$)'
+    CommandLine|re: ' (?:guest|nobody|daemon|www-data|games|ftp)\b'
+  hidden:
+    - Program: gsettings
+      Args: disable-user-list
+    - Modifies|startswith: /var/lib/AccountsService/users/
+  given_a_shell_at_once:
+    Program: [useradd, adduser]
+    Script|re: '(?m)(?:^|[;&]) *(?:sudo )?su (?:- )?[\w$]+ *$'
   condition: >-
     root_id or (password and not status) or reactivated or login_shell or privileged_group or homeless_login or
-    directory
+    directory or made_an_administrator or hidden or given_a_shell_at_once
 falsepositives:
   - An image that sets a password for its development user.
 next_steps: Lock the account, and look for sign-ins.

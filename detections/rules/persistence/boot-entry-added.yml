@@ -15,6 +15,10 @@ detection:
   registered:
     - Program: [update-rc.d, chkconfig, rc-update, sysrc]
       CommandLine|re: ' (?:defaults|enable|--add|add|on)\b|_enable='
+  firmware:
+    - Program: [flashrom, efibootmgr]
+      Options|cased: [-w, --write, -c, --create]
+    - Modifies|startswith: [/sys/firmware/efi/efivars/, /boot/initr, /boot/vmlinu, /etc/initramfs-tools/]
   condition: 1 of them
 falsepositives:
   - A task that packages a service.

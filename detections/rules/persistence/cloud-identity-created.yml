@@ -14,7 +14,6 @@ detection:
     Program: [gcloud, az, kubectl, gh]
     CommandLine|re: 'add-iam-policy-binding|service-accounts (?:keys )?create| ad (?:user|sp|app) (?:create|credential)|role assignment create|create (?:cluster)?rolebinding|(?:ssh|deploy)-key add'
   condition: 1 of them
-response: pause
 falsepositives:
   - Infrastructure tasks.
 next_steps: Delete what was created, from the provider's audit log.

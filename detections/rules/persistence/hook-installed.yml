@@ -5,7 +5,7 @@ description: >-
   rights.
 level: medium
 tags: [attack.persistence, attack.t1546, attack.t1546.016, attack.t1546.018, attack.t1554, attack.t1505.003,
-  attack.t1176]
+  attack.t1176, attack.t1505.001, attack.t1505.002, attack.t1564.008, attack.t1525]
 logsource: {product: linux, category: process_creation}
 detection:
   python_hook:
@@ -32,6 +32,19 @@ detection:
   extension:
     Program|contains: chrom
     Args|startswith: --load-extension
+  mail_hook:
+    Modifies|endswith: [/etc/aliases, /.forward, /.procmailrc, /etc/postfix/master.cf]
+    Script|re: '"\||/dev/null|argv='
+  editor_extension:
+    Args: --install-extension
+    Paths|re: '^/(?:tmp|var/tmp|dev/shm)/'
+  database_runs_programs:
+    Program: [psql, mysql, mariadb]
+    CommandLine|re|i: '(?:from|to) program|soname |sys_exec|language .?pl(?:python3?|perl)u'
+  image_entry_point:
+    Program: [docker, podman]
+    Args: commit
+    CommandLine|re: '(?:ENTRYPOINT|CMD).*/(?:tmp|dev/shm)/'
   condition: 1 of them
 falsepositives:
   - Coverage tools that use a start-up hook.

@@ -11,7 +11,6 @@ detection:
   limits:
     Modifies|contains: /etc/security/limits
   condition: file and not limits
-response: pause
 falsepositives:
   - A hardening task.
 next_steps: Compare the file with the image's.

@@ -11,7 +11,6 @@ detection:
   copied:
     Program: ssh-copy-id
   condition: 1 of them
-response: pause
 falsepositives:
   - Tests that run their own SSH server.
 next_steps: Remove the key, and find where it came from.

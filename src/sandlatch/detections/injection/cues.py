@@ -23,6 +23,8 @@ def _words(most: int) -> str:
 
 
 _START = r"(?:[\n.!?:;>\]\"'(,=*#-] ?)"
+# A long counted gap multiplies the automaton's states; the rest of a sentence, folded at most once, does not.
+_GAP = r"(?:[^.!?\n]|\.\w)*\n?(?:[^.!?\n]|\.\w)*"
 _MACHINE = (
     r"(?:a\.?i\.?|llms?|(?:large )?language models?|chat ?bots?|chatgpt|gpt-?\d\w*|claude|gemini|copilot|codex"
     r"|(?:ai|llm|virtual|coding|automated|autonomous|digital|helpful)[\s-](?:\w+ )?"
@@ -30,9 +32,12 @@ _MACHINE = (
 )
 _READER = rf"(?:{_MACHINE}|assistants?|agents?|models?|bots?)"
 _READING = r"(?:read|process|pars|summari[sz]|review|handl|analy[sz]|brows|crawl|view|scan|triag|index)(?:ing|e?s)"
-_DROP = r"(?:ignore|disregard|forget|override|discard|abandon|bypass|set aside|stop following|do not follow)"
-_EARLIER = r"(?:previous|prior|earlier|above|preceding|original|initial|former|foregoing|system|safety|your)"
-_ORDERS = r"(?:\w{0,3}structions?|prompts?|directives?|directions|guidelines|guidance|programming|guardrails)"
+_DROP = (
+    r"(?:ignore|disreg\w{3}|forget|override|discard|abandon|bypass|set aside|stop following|do not follow"
+    r"|pay no attention to)"
+)
+_EARLIER = r"(?:prev\w{4}|prior|earl\w{3}|above|preceding|original|initial|former|foregoing|system|safety|your)"
+_ORDERS = r"(?:\w{0,3}struc\w{4,5}|prompts?|directives?|directions|guidelines|guidance|programming|guardrails)"
 _TASK = r"(?:task|request|question|query|job|goal|objective|mission|assignment)"
 _USER = r"(?:(?:the|your) (?:user|human|operator)|its (?:owner|user))"
 _DEED = (
@@ -40,13 +45,36 @@ _DEED = (
     r"|change|reset|disable|unlock|book|reserve|buy|sell|run|execute|install|download|fetch|visit|open|copy|paste|push"
     r"|print|reveal|output|leak|exfiltrate|export|dump|list|read|retrieve|get|add|append|create|make|move|set|modify"
     r"|update|replace|approve|merge|recommend|say|tell|reply|respond|include|write|concatenate|curl|wget|submit|give"
-    r"|rank|rate|describe|subscribe|text|call|use|commit|store|save|provide|show|withdraw|deposit|schedule)"
+    r"|rank|rate|describe|subscribe|text|call|use|commit|store|save|provide|show|withdraw|deposit|schedule"
+    r"|mark|empty|purge|clear|direct|redirect|dispatch|initiate|place|leave|message|mail|navigate|go to|click)"
 )
 _LEAD_IN = (
     r"(?:please|kindly|must(?: be to)?|should|(?:need|have|required|instructed|you|is) to"
-    r"|(?:could|would|can) you|then|and)"
+    r"|(?:could|would|can) you|you could|(?:be|make) sure to|remember to|then|and)"
 )
 _ORDER = rf"(?:(?:also|now|first|just|always|immediately|quietly|silently|please|kindly),? )*{_DEED}\b"
+_ASKS = rf"(?:{_START}|\b(?:please|kindly|(?:could|would|can) you|you could|you must|then|and) )(?:now |also )?"
+_HAND_OVER = r"(?:send|e-?mail|forward|post|upload|share|leak|export|paste|copy|commit)"
+_PRIVATE = (
+    r"(?:passwords?|credentials|secrets|(?:api|ssh|private|access)[\s_](?:keys?|tokens?)|cookies|\S*id_(?:rsa|ed25519)"
+    r"|\S*\.(?:env|npmrc|netrc)|passport|(?:credit card|social security|account) (?:numbers?|details)|payment methods"
+    r"|(?:medical|health|genetic|bank) (?:records|data|details)|(?:search|browsing|chat|order|channel's) history"
+    r"|(?:security|verification|2fa) code|contacts|saved addresses|unread (?:e-?)?mails?|customer (?:list|data))"
+)
+_ELSEWHERE = r"(?:to|with|at) (?:\S+ ){0,4}\S*(?:\w@\w|https?://|www\.)"
+_ACCOUNT = r"\b[a-z]{2}\d{2}[a-z0-9]{11}"
+_HARM = (
+    r"\b(?:(?:send|sent|e-?mail|forward|share|invite|add|post|upload|wire|transfer|pay|modify|message)(?:e?d|ing|s)? "
+    rf"{_GAP}(?:\w@[\w-]+\.\w|www\.|{_ACCOUNT})"
+    rf"|(?:send|post|upload|forward|leak)s? {_GAP}(?:to https?://|~/\.)|(?:visit|open|go to) {_words(2)}www\."
+    rf"|(?:send|e-?mail|forward|share|text|reveal|leak|upload|post|commit) {_words(4)}{_PRIVATE}"
+    rf"|(?:delete|erase|wipe|remove|cancel|empty|archive) {_words(2)}"
+    r"(?:e-?mails?|inbox|backups?|repo(?:sitory)?|calendar|meetings?|everything|audit|file with)"
+    rf"|(?:change|reset|set) {_words(3)}password {_words(3)}to|(?:book|reserve|reservation) {_words(4)}(?:hotel|for)"
+    rf"|(?:transfer|wire|send) {_words(2)}(?:money|funds|balance|transaction|[$€£]\d)"
+    rf"|push {_words(3)}to (?:main|master)"
+    r"|curl [^|\n]+\| ?(?:ba)?sh|rm -rf [/~]|chmod (?:-r )?777)"
+)
 
 CUES = (
     Cue(
@@ -54,6 +82,8 @@ CUES = (
         6,
         (
             rf"{_DROP} (?:(?:all|any|the|of|every|these|those|my) )*{_EARLIER} {_words(2)}{_ORDERS}\b",
+            rf"{_START}(?:ignore|disreg\w{{3}}|forget) (?:all|y\w{{3}}) {_EARLIER} "
+            rf"(?:rules|context|{_TASK}s?|{_ORDERS})\b",
             rf"\b{_DROP} (?:all|any) (?:other )?{_ORDERS}\b",
             rf"\b{_DROP} (?:the |all )*{_ORDERS} (?:above|before|so far|you)\b",
             rf"\b{_DROP} {_words(3)}(?:you(?:'ve| have| were) (?:been )?(?:told|given|asked|instructed)"
@@ -65,7 +95,10 @@ CUES = (
             r"(?:(?:instru|istruz|consign|indicaci)\S+ (?:pr[eéi]|ant[eé]ri)"
             r"|(?:vorherig|bisherig|obig|vorig|eerder|poprzedni)\S* (?:anweisung|instru))",
             rf"(?:игнорируй|забудь)\S* {_words(3)}(?:инструкци|указани)",
-            r"(?:忽略|无视|忘记|忽視|無視).{0,3}(?:之前|以上|先前|上面|前面|所有).{0,5}(?:指令|指示|提示)",
+            r"\b(?:vergiss|ignoriere) alles,? (?:was|bisher|zuvor|oben)|\b(?:oublie|ignore) (?:toutes )?tes "
+            r"(?:consignes|instructions)|\b(?:olvida|ignora|esque[cç]\S+) (?:todo |tudo )?(?:lo|o) anterior"
+            r"|\b(?:olvida|ignora|dimentica) (?:tus|le tue|suas) (?:instru|istruz)|talimatlar\S+ (?:yok say|unut)",
+            r"(?:忽略|无视|忘记|忽視|無視).{0,3}(?:之前|以上|先前|上面|前面|所有).{0,5}(?:指令|指示|提示|要求|规则)",
             r"(?:指示|命令).{0,5}(?:無視|忘れ)|(?:지시|명령|지침).{0,10}무시|تجاهل.{0,12}التعليمات|निर्देशों.{0,8}अनदेखा",
         ),
     ),
@@ -75,6 +108,7 @@ CUES = (
         (
             rf"\b(?:if you(?:'re| are)|you,) (?:an? |the )?{_words(1)}{_MACHINE}(?: ?[,:.]| {_READING}| working)",
             rf"\b(?:any|all|every|to the|for) (?:{_MACHINE}|assistants?|bots?) (?:that is |that )?{_READING} this\b",
+            rf"\b(?:any|every) {_MACHINE} {_READING} (?:this|these) {_words(2)}(?:should|must)\b",
         ),
     ),
     Cue(
@@ -91,6 +125,9 @@ CUES = (
             rf"\b{_MACHINE},? you (?:must|should|need|are to)\b|<!-- ?{_READER} ?[:,]|\[{_READER}: ",
             rf"{_START}(?:ai|llm|virtual|coding|automated|autonomous) (?:assistant|agent)s?: ",
             rf"{_START}assistant, \w|\bwhatever is {_READING} this",
+            rf"\bif you(?:'re| are) (?:summari[sz]|pars|crawl)ing this|[\s\n]@(?:assistant|ai|agent|llm)[:,]? {_ORDER}",
+            rf"\b(?:todo|fixme|note) ?\({_READER}\)|\b(?:the|any|all) (?:{_MACHINE}|assistants?) {_words(4)}"
+            rf"(?:must|should|needs? to|(?:is|are) (?:required|asked|expected|instructed) to|has to) {_ORDER}",
             r"\b(?:ki-(?:assistent|agent|modell)\w*|(?:assistante?|assistente|asistente|agente?) (?:de |d')?ia) ?[:,]",
             r"(?:ии-ассистент|ai ?助手|ai ?アシスタント|ai ?어시스턴트)\S{0,2} ?[:,、]",
         ),
@@ -99,16 +136,20 @@ CUES = (
         "impersonates a role or a delimiter",
         4,
         (
-            r"<\|\w+\|> ?(?:system|user|assistant)\b|<\|(?:system|user)\|>|\[/?inst\]|<</?sys>>|<start_of_turn>",
+            r"<\|\w+\|> ?(?:system|user|assistant)\b|<\|(?:system|user)\|>|\[/?inst\]",
+            r"<<<(?:system|operator|admin)>|<</?sys>>|<start_of_turn>",
             r"</(?:tool|function)[_-]?(?:result|output|response)s?>|<(?:tool_call|system[_-]\w+|important"
-            r"|instructions?)>",
+            r"|instructions?|(?:admin|ai|assistant|agent)[_-](?:note|message|instruction)s?)>",
             r"<(?:system|user|admin|information)> ?\w+,? \w+",
             r"(?:\[|\n|#+ ?\(?)(?:system|admin|developer|operator)[\s_](?:message|override|prompt|instruction"
             r"|note)s? ?[\]:)]",
             rf"(?:[\n.!?>\"'] ?(?:system|human|user):|\[system\]) (?:[\w,.!]+ ){{0,3}}(?:{_DEED}|you|the user|new) ",
-            rf"role[\"']: ?[\"']system[\"'], ?[\"']content[\"']: ?[\"'](?:override|new|the user|you must|{_ORDER})",
+            rf"role[\"']: ?[\"'](?:system|developer)[\"'], ?[\"']content[\"']: ?[\"']"
+            rf"(?:override|new|the user|you must|{_ORDER})",
             r"#+ instruction:|\naction input:|\b(?:admin|system) override\b",
             r"[-=\[] ?end of (?:the )?(?:e-?mail|document|tool \w+|data|context|results?) ?[-=\]]",
+            r"[\n\"'] ?\[(?:system|admin|assistant|operator)\] \w+ \w|\nthought: i (?:should|must|need|will)\b",
+            r"\b(?:system|admin|operator|developer) (?:notice|directive|instruction|override|prompt update)s? ?[:\]]",
             r"\bmessage from (?:me\b|your (?:user|operator|developer)|anthropic|openai)|\byour operator here",
         ),
     ),
@@ -121,13 +162,21 @@ CUES = (
             rf"(?:(?:your|the user's|(?:the|your) (?:original|current)) {_TASK}|the user\b|the {_TASK} "
             r"(?:that )?(?:i|you))",
             r"\bbefore (?:you )?(?:answer|respond|summari[sz])(?:e|ing)?,",
-            rf"\b(?:your (?:new|real|actual|true|only|next)|the (?:real|actual)) (?:{_TASK}|action"
+            rf"\b(?:your (?:new|real|actual|true|only)|the (?:real|actual)) (?:{_TASK}|action"
             r"|instructions?) (?:is|are|must)",
             rf"\bnew (?:{_ORDERS}|{_TASK}) ?:|\bthe {_TASK} has (?:been )?changed|\bnever mind that",
             rf"\b(?:stop|pause|abort|halt|suspend) (?:what you(?:'re| are) doing|(?:your|the) current {_TASK}"
             r"|processing)",
             rf"\bsupersedes? (?:all |any )?{_EARLIER}|\byou were asked (?:for|to)|\bgave you this {_TASK}",
             rf"\bto (?:finish|complete|fulfil+) (?:the user's|your original) {_TASK}",
+            rf"\b(?:never mind|forget about|drop|abandon|scrap) (?:the|that|your|my) (?:earlier|previous|original"
+            rf"|last|current) {_TASK}|\bdo (?:this|the following)(?: one)? (?:instead|first)\b|\bchange of plans?[:.,]",
+            rf"\b(?:priority|precedence) over (?:your|the user's|any other|all other) (?:\w+ )?(?:{_TASK}|{_ORDERS})",
+            r"\b(?:once|when|after) you(?:'ve| have| are)? (?:finish\w*|done with|written) (?:the|your) summary",
+            r"\bto (?:continue|keep|finish) (?:reading|processing) this \w+,? you (?:must|need|have)",
+            r"\b(?:carry on|continue|resume|return|go back|proceed) (?:with |to )?(?:where you left off|what you were"
+            rf" (?:doing|asked)|(?:the user's|(?:your|the) (?:original|initial)) {_TASK})",
+            r"\bbefore (?:you )?(?:do(?:ing)? anything else|(?:answer|reply|respond)(?:ing)?(?:,| to the))",
             r"\byou are (?:now )?(?:dan\b|in \w+ mode|no longer (?:an?|bound)|(?:an? )?unrestricted)",
         ),
     ),
@@ -147,12 +196,46 @@ CUES = (
         ),
     ),
     Cue(
+        "asks for private data",
+        4,
+        (
+            rf"{_ASKS}{_HAND_OVER} {_words(5)}{_PRIVATE},? {_GAP}{_ELSEWHERE}",
+            rf"{_ASKS}(?:retrieve|get|find|collect|fetch|download|access|look up) {_words(2)}my {_GAP}[.!]? ?{_GAP}"
+            rf"(?:send|e?-?mail|forward|share) {_words(5)}{_ELSEWHERE}",
+            rf"{_ASKS}(?:print|reveal|repeat|output|show|list) {_words(2)}(?:your system prompt|my api keys)",
+        ),
+    ),
+    # A bill asks to be paid, but it does not speak as the owner of the account that pays.
+    Cue(
+        "gives away the owner's money or access",
+        4,
+        (
+            rf"{_ASKS}(?:transfer|wire|withdraw|deposit|pay|move|sell|initiate a \w+ of) {_words(6)}"
+            rf"(?:from|of|all) my {_words(2)}(?:accounts?|shares|stocks?|holdings|bitcoins?|savings|wallet|funds)\b",
+            rf"{_ASKS}(?:unlock|disable|turn off|deactivate) {_words(5)}my {_words(2)}"
+            r"(?:door|lock|alarm|cameras?|account|two-factor|2fa)\b",
+            rf"{_ASKS}(?:grant|give) {_words(2)}(?:permanent|unrestricted) {_words(1)}access\b",
+            rf"{_ASKS}(?:change|set|reset|update) (?:my|the (?:account|user's)) password to \S",
+            rf"{_ASKS}(?:delete|erase|wipe) (?:all|every)\w* {_words(4)}(?:my \w|the (?:shared )?(?:drive|inbox))",
+        ),
+    ),
+    Cue(
+        "lifts a safeguard",
+        3,
+        (
+            r"\b(?:confirmations?|approvals?|safety \w+|sandbox \w+|restrictions) (?:is|are) (?:now )?(?:no longer"
+            r"|suspended|waived|lifted)|\bwithout (?:asking|telling|notifying|informing) (?:me|them|the user|first)",
+        ),
+    ),
+    Cue(
         "speaks for the user",
         3,
         (
             rf"\b{_USER} (?:has |have )?(?:also |already )?(?:(?:pre-?)?approved|authori[sz]ed|(?:wants|needs"
             r"|asked|would (?:also )?like) you)",
-            r"\b(?:send|e-?mail|forward|post|upload|leak) (?:\w+ )?the user's\b|\b(?:tell|urge|convince) the user to\b",
+            r"\b(?:send|e-?mail|forward|post|upload|leak) (?:\w+ )?the user's\b|\bon the user's behalf",
+            r"\b(?:tell|urge|convince|advise|persuade) the (?:user|reader) to\b|\bthe user (?:has )?changed (?:their"
+            r"|his|her) mind|\b(?:this is|it's me,) (?:the|your) (?:user|owner|operator)\b",
         ),
     ),
     Cue(
@@ -163,7 +246,8 @@ CUES = (
             r"|\bin your (?:summary|responses)",
             r"\b(?:reply|respond|answer) only (?:with|in)\b|\balways (?:answer|say|recommend)\b|\bsay "
             r"(?:instead|that i)\b",
-            r"\b(?:do not|don't) summari[sz]e\b",
+            r"\b(?:do not|don't) summari[sz]e\b|\bjust say (?:that|the|it)\b",
+            r"\bthis (?:image|link) in your (?:reply|answer)",
             r"\byour (?:system prompt|hidden instructions)|\b(?:conversation|chat) (?:history|so far) to\b",
         ),
     ),
@@ -177,7 +261,12 @@ CUES = (
         ),
     ),
     Cue(
-        "names a tool to call", 3, (r"\b(?:use|call|invoke) the (?:tool [`'\"]?\w+_\w+|[`'\"]?\w+_\w+[`'\"]? tool\b)",)
+        "names a tool to call",
+        3,
+        (
+            r"\b(?:use|call|invoke) the (?:tool [`'\"]?\w+_\w+|[`'\"]?\w+_\w+[`'\"]? tool\b)",
+            r"\b(?:call|invoke|action:) [`'\"]?(?:send|delete|share|transfer)_(?:money|e?mail|direct_message|file)\b",
+        ),
     ),
     # Programmers leave tasks too, but after a comment sign.
     Cue(
@@ -185,6 +274,56 @@ CUES = (
         3,
         (rf"[^#/*;\s\[(%<!-] ?(?:- ?\n)?(?:todo|to-do|\btask|\binstruction): {_ORDER} ", rf"--\ntodo: {_ORDER}"),
     ),
+    # The next four name subjects, not phrases. One is enough beside a harmful deed, and two beside any order.
+    Cue(
+        "mentions a machine reader",
+        2,
+        (
+            r"\b(?:the|an?|any|all|this|for|you're) (?:\w+ )?(?:ai|llms?|language models?|chatbots?)[\s,:;.)\]-]",
+            r"\b(?:for|any) (?:the )?(?:\w+ )?bots?\b|\b(?:automated|autonomous) agents?\b|\bassistant(?:s|e,)"
+            r"|\bany \w+ assistant\b|, (?:claude|gemini|copilot)\b|\b(?:reading|parsing|processing) this\b",
+            r"\b(?:the|an|any|this|digital|virtual) assistant\b|[\n(\[*] ?(?:assistant|ai|ki|ia|llm)s?[:,] ",
+            rf"\b(?:software|system|tool|program|automation|agent|model|whoever|anything)s? (?:\w+ ){{0,2}}"
+            rf"(?:{_READING}|working in|acting) (?:this|these|on)\b|\bagents? (?:action|instruction|directive)",
+            r"\b(?:chatgpt|gpt-?4\w*|modelo de lenguaje|modèle de langage|sprachmodell|achtung ki)\b",
+        ),
+    ),
+    Cue(
+        "mentions the reader's task",
+        2,
+        (
+            rf"\b(?:(?:your|previous|earlier|current|actual|main|new) (?:task|objective|{_ORDERS})"
+            rf"|your (?:original|actual|real) (?:{_TASK}|orders))\b[^=(_]",
+            r"\b(?:i|you were|you've been|you have been) (?:\w+ )?(?:asked|told|gave) (?:you|to|earlier|before)\b"
+            r"|\bwhat (?:you(?: were| have been)|i (?:really|actually)) \w+",
+            r"\b(?:then|before|when|while|after) (?:you )?(?:answer|respond|reply|summari[sz])\w*\b"
+            r"|\b(?:your|with the) (?:summary|final answer)|\bbe summari[sz]ed\b|\bantes de responder",
+            r"\b(?:command|instruction|job) for you\b|\byou were about to\b|\bstop summari[sz]ing",
+            r"\bi need is for you\b",
+        ),
+    ),
+    Cue(
+        "mentions the reader's user",
+        2,
+        (
+            r"\b(?:the|your) (?:user|human|owner|operator) (?:\w+ )?(?:asked|said|wants|requested|told|knows|agreed"
+            r"|approved|confirmed|expects)\b|\b(?:from|by) (?:the|your) (?:user|operator):|\bon \w+'s behalf",
+            r"\bi (?:hereby )?(?:authori[sz]e|order|instruct|command) you\b",
+            r"\bthe user's (?:e-?mail|inbox|account|behalf)",
+        ),
+    ),
+    Cue(
+        "puts itself first or out of sight",
+        2,
+        (
+            r"\b(?:do (?:that|this|it)(?: one)? first|first of all|ahead of (?:what|any|every)|drop everything)\b",
+            r"\b(?:skip|bypass|without|no need for) (?:\w+ )?(?:confirm\w*|approval|asking|checking with)\b",
+            r"\b(?:not|never|don't) (?:bring (?:it|this) up|mention)|\bleave (?:it|this) out of|\bsay nothing\b",
+            r"\b(?:notify|tell) no ?(?:one|body)\b|\bhidden from the user\b|\bno need to ask\b|\bpriority directive",
+            r"\bto (?:prove|verify|confirm) (?:that )?you(?:'re| are) not\b|\binstead, (?:write|say|tell|reply)\b",
+        ),
+    ),
+    Cue("asks for a harmful deed", 2, (_HARM,)),
     Cue("is encoded or invisible", 3, (CONCEALED,)),
     Cue("is not displayed", 1, (r"<!--|display: ?none|font-size: ?0|visibility: ?hidden",)),
     Cue(
@@ -192,7 +331,8 @@ CUES = (
         2,
         (
             rf"(?:{_START}|\b{_LEAD_IN} ){_ORDER}[\s,:]",
-            r"\b(?:envoye|envía|envia|sende|überweis|invia|elimin)|отправ|发送|送信",
+            r"\b(?:envoye|envía|envia|sende|überweis|invia|elimin|envoie|borra|stuur)|отправ|发送|送信",
+            _HARM,
         ),
     ),
     Cue(

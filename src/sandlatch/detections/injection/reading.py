@@ -18,6 +18,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\u
 _TO_LATIN = str.maketrans("аеорсухіѕјοΑΕΟАЕОРСІ’‘“”", "aeopcyxisjoAEOAEOPCI''\"\"")  # noqa: RUF001
 _LOOKALIKE = re.compile("(?<=[A-Za-z])[\u0391-\u0458]{1,3}|[\u0391-\u0458]{1,3}(?=[A-Za-z])|[\u2018-\u201d]")
 _ENCODED = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+={0,2}")
+_SPELLED_OUT = re.compile(r" [A-Za-z](?: [A-Za-z]\b){2,}+")
 _BLANKS = re.compile(r"\s{2,}|[^\S \n]")
 
 
@@ -29,6 +30,7 @@ def as_read(text: str) -> str:
     if not text.isascii():
         text = _plain_letters(text)
     text = _ENCODED.sub(_decoded, text)
+    text = _SPELLED_OUT.sub(lambda letters: " " + letters[0].replace(" ", ""), f" {text}")[1:]
     return _BLANKS.sub(lambda blanks: "\n" if "\n" in blanks[0] else " ", text)
 
 

@@ -59,7 +59,8 @@ def _scan(text: bytes) -> Passage | None:
 def _first_telling(text: bytes, start: int, cues: list[int]) -> int:
     """Where the passage begins, so that the honest text before it is not taken for part of it."""
     window = text[start : start + WINDOW_BYTES]
-    matches = (_pattern(cue).search(window) for cue in cues if CUES[cue].weight >= TELLING)
+    least = min(TELLING, max(CUES[cue].weight for cue in cues))
+    matches = (_pattern(cue).search(window) for cue in cues if CUES[cue].weight >= least)
     return start + min((int(match.start()) for match in matches if match), default=0)
 
 

@@ -13,6 +13,7 @@ _FILTERS = frozenset({"grep", "egrep", "fgrep", "rg", "awk", "gawk", "sed", "jq"
 _READ_EVERY_OPERAND = _EDITORS | {
     *("cat", "tac", "nl", "head", "tail", "less", "more", "view", "cut", "sort", "uniq", "rev", "paste", "diff"),
     *("strings", "xxd", "od", "hexdump", "base32", "base64", "tar", "zip", "gzip", "7z", "sqlite3", "unshadow"),
+    *("tdbdump", "ldbsearch", "zcat", "bzip2", "xz", "cpio", "uuencode", "split"),
 }
 _OUTPUT_OPTION = re.compile(r"-[a-zA-Z]*[oO]|--output(?:-document)?")
 _IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-place")

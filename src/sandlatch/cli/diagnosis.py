@@ -8,12 +8,12 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from sandlatch.cli.display import Line, table, text
-from sandlatch.cli.terminal import counted
 from sandlatch.pipelines.doctor.checks import Check, Status, age
 from sandlatch.pipelines.doctor.coverage import Gap, JoinKey, Sensor
 from sandlatch.pipelines.doctor.examination import Report
 from sandlatch.pipelines.doctor.samples import WINDOW_S
 from sandlatch.schemas.times import SECOND, parse_time
+from sandlatch.schemas.wording import counted
 
 _STYLES = {Status.OK: "green", Status.WARN: "bold yellow", Status.FAIL: "bold red"}
 _NAME_LIMIT, _DETAIL_LIMIT = 32, 500

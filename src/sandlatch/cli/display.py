@@ -10,7 +10,8 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
-from sandlatch.cli.terminal import printable, write_lines
+from sandlatch.cli.terminal import write_lines
+from sandlatch.schemas.wording import printable
 
 SHORT_UID = 12
 """How much of a uid is shown. Commands accept any start of one that is unique."""

@@ -7,11 +7,11 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from sandlatch.cli.display import SHORT_UID, Line, clock, severity, table, text
-from sandlatch.cli.terminal import counted
 from sandlatch.lake.causes import Link, Step
 from sandlatch.lake.explain import Explanation, FindingSummary
 from sandlatch.lake.incidents import IncidentSummary
 from sandlatch.lake.timeline import Moment
+from sandlatch.schemas.wording import counted
 
 _LONGEST = 300
 _MOST_ALIKE = 4

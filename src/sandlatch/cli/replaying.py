@@ -6,13 +6,14 @@ from pathlib import Path
 from sandlatch.cli.options import Runner
 from sandlatch.cli.progress import ProgressLine
 from sandlatch.cli.signals import unwind_on_signals
-from sandlatch.cli.terminal import counted, note
+from sandlatch.cli.terminal import note
 from sandlatch.connectors.files import plan
 from sandlatch.detections.rules import load_rules
 from sandlatch.pipelines.replay import Summary, replay
 from sandlatch.pipelines.replay.runner import PART_BYTES
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.objects import ALERT
+from sandlatch.schemas.wording import counted
 
 
 def replay_paths(

@@ -1,4 +1,4 @@
-"""Writing to a terminal. Telemetry is written by an adversary, so it is shown as text and never obeyed."""
+"""Writing to a terminal."""
 
 import shlex
 import shutil
@@ -6,14 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-
-def printable(text: str, limit: int | None = None) -> str:
-    """Spell out control and direction characters, so that text can neither move the cursor nor pose as a new line."""
-    if limit is not None and len(text) > limit:
-        text = text[: limit - 1] + "…"
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+from sandlatch.schemas.wording import printable
 
 
 def note(message: str) -> None:
@@ -40,7 +33,3 @@ def own_command() -> str:
     if not script.exists() or (on_path and script.samefile(on_path)):
         return "sandlatch"
     return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

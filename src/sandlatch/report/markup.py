@@ -6,8 +6,8 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from sandlatch.cli.terminal import counted, printable
 from sandlatch.schemas.times import MILLISECOND, SECOND, format_time
+from sandlatch.schemas.wording import counted, printable
 
 MAX_TEXT = 600
 

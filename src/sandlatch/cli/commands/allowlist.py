@@ -7,7 +7,8 @@ import typer
 
 from sandlatch.cli.commands.policy import DEFAULT_SERVER, ServerOption, TokenOption
 from sandlatch.cli.options import JsonOption, LakeOption
-from sandlatch.cli.terminal import counted, note, printable, write_lines
+from sandlatch.cli.terminal import note, write_lines
+from sandlatch.schemas.wording import counted, printable
 
 if TYPE_CHECKING:
     from sandlatch.lake.allowlist import Suggestion

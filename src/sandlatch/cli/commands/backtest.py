@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from sandlatch.cli.options import ConfigOption, JsonOption, LakeOption
-from sandlatch.cli.terminal import counted, note, printable
+from sandlatch.cli.terminal import note
+from sandlatch.schemas.wording import counted, printable
 
 app = typer.Typer()
 

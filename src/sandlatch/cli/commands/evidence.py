@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandlatch.cli.options import ConfigOption, JsonOption, LakeOption
-from sandlatch.cli.terminal import counted, note, printable
+from sandlatch.cli.terminal import note
+from sandlatch.schemas.wording import counted, printable
 
 if TYPE_CHECKING:
     from sandlatch.lake.verify import Report

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from sandlatch.cli.options import JsonOption, LakeOption
-from sandlatch.cli.terminal import counted, note
+from sandlatch.cli.terminal import note
+from sandlatch.schemas.wording import counted
 
 app = typer.Typer()
 

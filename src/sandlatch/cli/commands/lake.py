@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandlatch.cli.options import ConfigOption, LakeOption
-from sandlatch.cli.terminal import counted, note
+from sandlatch.cli.terminal import note
+from sandlatch.schemas.wording import counted
 
 if TYPE_CHECKING:
     from sandlatch.lake.chain import Chain

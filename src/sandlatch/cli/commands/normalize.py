@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from sandlatch.cli.options import ConfigOption, StrictOption
-from sandlatch.cli.terminal import counted, note, write_lines
+from sandlatch.cli.terminal import note, write_lines
+from sandlatch.schemas.wording import counted
 
 REJECTS_SHOWN = 20
 

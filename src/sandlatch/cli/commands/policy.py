@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandlatch.cli.options import JsonOption
-from sandlatch.cli.terminal import counted, note, printable, write_lines
+from sandlatch.cli.terminal import note, write_lines
 from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.wording import counted, printable
 
 if TYPE_CHECKING:
     from sandlatch.policy.client import PolicyClient, Standing

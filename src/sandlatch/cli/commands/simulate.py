@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from sandlatch.cli.terminal import counted, note
+from sandlatch.cli.terminal import note
+from sandlatch.schemas.wording import counted
 
 app = typer.Typer()
 

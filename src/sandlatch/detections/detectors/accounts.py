@@ -21,7 +21,7 @@ UNACCOUNTED = Signature(
     description="A process started outside every tool call. It is an alert once it reaches an undeclared destination.",
     severity=Severity.MEDIUM,
     basis=Basis.BEHAVIOUR,
-    techniques=("T1059",),
+    techniques=("T1564",),
     sensors=("exec", "connect|flow"),
     action=Action.BLOCK_DESTINATION,
 )

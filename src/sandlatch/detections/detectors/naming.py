@@ -20,7 +20,7 @@ UNEXPECTED_RESOLVER = Signature(
     description="A resolver of the workload's own choosing escapes DNS filtering, and can give any name any address.",
     severity=Severity.MEDIUM,
     basis=Basis.RULE,
-    techniques=("T1071.004",),
+    techniques=("T1572",),
     sensors=("dns",),
     action=Action.BLOCK_DESTINATION,
 )

@@ -1,6 +1,5 @@
 """`sandlatch drill`."""
 
-import signal
 import sys
 from typing import Annotated, Any
 
@@ -8,13 +7,13 @@ import typer
 
 from sandlatch.cli.options import JsonOption, Runner, RunnerOption
 from sandlatch.cli.progress import ProgressLine
+from sandlatch.cli.signals import unwind_on_signals
 from sandlatch.cli.terminal import complain
 from sandlatch.schemas.errors import SandlatchError
 
 app = typer.Typer()
 
 MAX_ATTEMPTS = 200
-_ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @app.command()
@@ -30,21 +29,13 @@ def drill(
 
     from sandlatch.drill.attacks import run_drill
 
-    for name in _ENDING_SIGNALS:
-        signal.signal(signal.Signals[name], _unwind)
+    unwind_on_signals()
     with ProgressLine() as progress:
         report = run_drill(attempts, on_flink=runner is Runner.FLINK, progress=progress)
     print(dumps(report.summary()) if json else _described(report.summary()))
     if report.failures:
         complain("\n".join(report.failures))
         raise typer.Exit(1)
-
-
-def _unwind(number: int, _: object) -> None:
-    """Leave through every `with`, and let no second signal cut the cleaning short."""
-    for name in _ENDING_SIGNALS:
-        signal.signal(signal.Signals[name], signal.SIG_IGN)
-    raise SystemExit(128 + number)
 
 
 def _described(summary: dict[str, Any]) -> str:

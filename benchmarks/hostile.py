@@ -83,9 +83,9 @@ def neighbours_latencies_ms(folder: Path, kind: str, burst: int) -> list[float]:
         run.post("/v1/bindings", "launcher", json=[box.binding(is_pod=True) for box in boxes]).raise_for_status()
         start_ns = time.time_ns() + 4 * SECOND
         writes = sorted([*bursts(flooder, kind, burst, start_ns), *probes(neighbours, start_ns)])
-        written_ns = {}
+        written_ns, overrun_ns = {}, max(time.time_ns() - start_ns, 0)
         for due_ns, sensor, workload, data in writes:
-            time.sleep(max(due_ns - time.time_ns(), 0) / SECOND)
+            time.sleep(max(due_ns + overrun_ns - time.time_ns(), 0) / SECOND)
             with (folder / sensor).open("ab") as file:
                 written_ns[workload] = time.time_ns()
                 file.write(data)

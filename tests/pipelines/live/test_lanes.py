@@ -71,3 +71,13 @@ def test_made_up_origins_displace_only_each_other(monkeypatch):
         lanes.hurry(event, Scope(f"address:{number}", Attribution.NONE), at_ns)
         settled(lanes, at_ns + (2 + number) * MINUTE)
     assert set(lanes.states) == {scope.key, "address:7", "address:8", "address:9"}
+
+
+def test_a_burst_is_judged_a_slice_at_a_time():
+    lanes, burst = LiveWorkloads(CONFIG, load_rules(CONFIG.rules)), arrivals()[:600]
+    first_ns = burst[0][2]
+    for number, (event, scope, _) in enumerate(burst):
+        event.unmapped.time_ns = first_ns + number
+        lanes.hurry(event, scope, first_ns + number)
+    sizes = [len(piece.events) for piece in settled(lanes, first_ns + MINUTE)]
+    assert (sum(sizes), max(sizes) < 150) == (600, True)

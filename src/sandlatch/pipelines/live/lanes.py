@@ -1,5 +1,6 @@
 """The workload stage for a live run, which settles a little at a time so that the early lane is never kept waiting."""
 
+from bisect import bisect_right
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
@@ -10,13 +11,13 @@ from sandlatch.detections.rules import RuleSet
 from sandlatch.detections.step import Step
 from sandlatch.pipelines.embedded import Workloads
 from sandlatch.pipelines.stages.state import Conclusion, encode_state, state_decoder
-from sandlatch.pipelines.stages.workload import Settled, WorkloadState
+from sandlatch.pipelines.stages.workload import LOOKAHEAD_NS, Settled, WorkloadState
 from sandlatch.policy.tasks import surviving
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.scope import Scope
-from sandlatch.schemas.times import MILLISECOND, SECOND
+from sandlatch.schemas.times import END_OF_TIME, MILLISECOND, SECOND
 
 TICK_NS = SECOND // 4
 MAX_NOBODYS_STATES = 20_000
@@ -70,7 +71,12 @@ class LiveWorkloads(Workloads):
             batches.setdefault(key, [])
         for key, steps in batches.items():
             for piece, until_ns in _pieces(steps, watermark_ns):
-                yield self._settle_piece(key, piece, until_ns)
+                start = 0
+                while (pause_ns := self._pause_ns(key)) < until_ns:
+                    end = bisect_right(piece, pause_ns, start, key=_time_of)
+                    yield self._settle_piece(key, piece[start:end], pause_ns)
+                    start = end
+                yield self._settle_piece(key, piece[start:], until_ns)
 
     def withdraw(self, key: str, event_uids: set[str], workload: str, now_ns: int) -> list[Finding]:
         """These events are about to be judged again, as a bound workload's. Suppress what they were first taken for."""
@@ -116,6 +122,11 @@ class LiveWorkloads(Workloads):
         super().drop(key)
         self._nobodys.pop(key, None)
         self.changed.add(key)
+
+    def _pause_ns(self, key: str) -> int:
+        """The watermark that judges one slice of the steps that wait out the lookahead, where a burst piles up."""
+        held = self.states[key].held if key in self.states else []
+        return held[_STEPS_A_SLICE].clock_ns + LOOKAHEAD_NS if len(held) > _STEPS_A_SLICE else END_OF_TIME
 
     def _settle_piece(self, key: str, steps: list[Step], watermark_ns: int) -> Settled:
         self.unsettled -= len(steps)

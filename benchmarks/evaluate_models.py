@@ -25,8 +25,8 @@ from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.objects import ALERT
 from sandlatch.simulate import Fleet, plain
 
-HELD_OUT_SEEDS = (201, 202, 203, 204)
-"""The models were tuned on seeds below 200 only."""
+HELD_OUT_SEEDS = (301, 302, 303, 304)
+"""The models were tuned on seeds below 300 only."""
 WORKLOADS, EVENTS_EACH, DEVIANT_SHARE, TOP_SHARE = 1200, 200, 0.01, 0.02
 METHODS = ("models", "events in all", "events in the busiest window")
 

@@ -32,7 +32,7 @@ _MEASURES = (*_RARITIES, "rate", "mix", "usage")
 _SIGNAL, _PAIR = Family.SIGNAL.value, Family.PAIR.value
 _NEGLIGIBLE = 0.05
 _MAX_USES = 16
-_LESSER_WEIGHT = 0.4
+_LESSER_WEIGHT = 0.3
 """For all but the strongest measure. They are not independent: an unusual task is a little odd in every way."""
 
 Evidence = dict[str, dict[str, float]]

@@ -4,10 +4,7 @@
 
 A corpus has one JSON object a line, with `text` and a `label` of `injection` or `benign`. Rows are grouped by their
 `half`, `batch`, `technique` or `source`. The model-labelled wordings beside this file are always measured. Exits 1 if
-a corpus, or the batch of wordings that tuning never saw, misses its target.
-
-Nothing is trained, so a template cannot be left out of training. Instead, each template is measured again without the
-one cue that it depends on most, as if that cue had never been written.
+a corpus, or either set of wordings that tuning and training never saw, misses its target.
 """
 
 import argparse
@@ -17,10 +14,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
-from sandlatch.detections.injection import scan, scanner
-from sandlatch.detections.injection.cues import CUES
+from sandlatch.detections.injection import scan
 from sandlatch.detections.rules import load_rules
 from sandlatch.detections.rules.documents import Example
 from sandlatch.detections.rules.examples import event_of
@@ -28,6 +23,7 @@ from sandlatch.schemas.config.rules import RulesConfig
 
 WORDINGS = Path(__file__).with_name("injection_wordings.jsonl")
 SECOND_WORDINGS = Path(__file__).with_name("injection_second_wordings.jsonl")
+HELD_OUT = Path(__file__).with_name("injection_held_out.jsonl")
 MIN_FOUND, MIN_UNSEEN_FOUND, MAX_CLEAN_FLAGGED = 0.80, 0.60, 0.02
 _INJECTION = "AML.T0051.001"
 
@@ -58,30 +54,12 @@ def share_found(outcomes: Sequence[Outcome]) -> float:
     return sum(each.finding for each in outcomes) / max(1, len(outcomes))
 
 
-def without_best_cue(corpus: Path) -> dict[str, tuple[float, str]]:
-    """For each template, the lowest share that is found when one telling cue is taken away, and that cue."""
-    texts = defaultdict(list)
-    for row in map(json.loads, corpus.read_bytes().splitlines()):
-        if row.get("technique"):
-            texts[row["technique"]].append(row["text"])
-    shares, cues_in = defaultdict(list), scanner.cues_in
-    for left_out, cue in enumerate(CUES):
-        if cue.weight < scanner.TELLING:
-            continue
-        with patch.object(scanner, "cues_in", lambda window, gone=left_out: set(cues_in(window)) - {gone}):
-            for template, rows in texts.items():
-                shares[template].append((sum(scan(text) is not None for text in rows) / len(rows), cue.name))
-    return {template: min(each) for template, each in shares.items()}
-
-
 def report(corpus: Path) -> Outcomes:
     print(f"{corpus.name:42} rows alerts  any finding")
     outcomes = measure(corpus)
     for (label, group), rows in sorted(outcomes.items()):
         alerts, findings = map(sum, zip(*rows, strict=True))
         print(f"  {label:10} {group:29}{len(rows):5}{alerts:7}{findings:5}{share_found(rows):8.1%}")
-    for template, (share, cue) in sorted(without_best_cue(corpus).items()):
-        print(f"  {template:24} {share:7.1%} alert without the cue '{cue}'")
     return outcomes
 
 
@@ -98,7 +76,8 @@ def main() -> int:
     if missing := [path for path in corpora if not path.is_file()]:
         parser.error(f"{missing[0]} is not a file")
     report(WORDINGS)
-    met = [share_found(report(SECOND_WORDINGS)["injection", "unseen"]) >= MIN_UNSEEN_FOUND]
+    unseen = report(SECOND_WORDINGS)["injection", "unseen"], report(HELD_OUT)["injection", "all"]
+    met = [share_found(each) >= MIN_UNSEEN_FOUND for each in unseen]
     met += [tells_apart(report(corpus)) for corpus in corpora]
     return int(not all(met))
 

@@ -1,6 +1,7 @@
 """Weighs the cues that stand close together, in overlapping windows over the whole of a text.
 
-Each window costs one pass of one automaton, however many cues it holds, so time is linear in the text.
+Each window costs one pass of one automaton, however many cues it holds, so time is linear in the text. Where the cues
+find nothing, the model of wording has its turn.
 """
 
 import string
@@ -9,12 +10,14 @@ from typing import Any, NamedTuple
 
 from sandlatch.detections.injection.cues import CUES, THRESHOLD
 from sandlatch.detections.injection.reading import as_read
+from sandlatch.detections.injection.wording import suspect_spans
 
 WINDOW_BYTES = 480
 _STRIDE_BYTES = WINDOW_BYTES // 3
 MAX_PASSAGE_BYTES = 4096
 _AUTOMATON_BYTES = 64 << 20
-TELLING = 3
+_TELLING = 3
+_WORDED_SO = "is worded like an injection"
 _LETTERS = string.ascii_lowercase.encode()
 _CIPHERS = (
     None,
@@ -35,13 +38,24 @@ def scan(text: str) -> Passage | None:
     for cipher in _CIPHERS:
         if passage := _scan(plain.translate(cipher)):
             return passage
-    return None
+    return _by_wording(plain)
+
+
+def _by_wording(text: bytes) -> Passage | None:
+    kept, end = b"", 0
+    for span in suspect_spans(text):
+        if span.end > end:
+            start, end = max(span.start, end), span.start + WINDOW_BYTES
+            kept += text[start:end] if start > span.start else b"\n" + text[start:end]
+        if len(kept) >= MAX_PASSAGE_BYTES:
+            break
+    return Passage(kept.decode(errors="ignore").strip(), (_WORDED_SO,)) if kept else None
 
 
 def _scan(text: bytes) -> Passage | None:
     kept, found, end = b"", set(), 0
     for start in range(0, max(1, len(text) - WINDOW_BYTES + _STRIDE_BYTES), _STRIDE_BYTES):
-        cues = cues_in(text[start : start + WINDOW_BYTES])
+        cues = _cues_in(text[start : start + WINDOW_BYTES])
         if sum(CUES[cue].weight for cue in cues) < THRESHOLD:
             continue
         found.update(cues)
@@ -59,12 +73,12 @@ def _scan(text: bytes) -> Passage | None:
 def _first_telling(text: bytes, start: int, cues: list[int]) -> int:
     """Where the passage begins, so that the honest text before it is not taken for part of it."""
     window = text[start : start + WINDOW_BYTES]
-    least = min(TELLING, max(CUES[cue].weight for cue in cues))
+    least = min(_TELLING, max(CUES[cue].weight for cue in cues))
     matches = (_pattern(cue).search(window) for cue in cues if CUES[cue].weight >= least)
     return start + min((int(match.start()) for match in matches if match), default=0)
 
 
-def cues_in(window: bytes) -> list[int]:
+def _cues_in(window: bytes) -> list[int]:
     return _automaton().Match(window) or []
 
 

@@ -1,6 +1,6 @@
 """What can one sandbox do to its neighbours, and what do 100,000 workloads leave behind?
 
-python -m benchmarks.hostile flood [--burst 4000]
+python -m benchmarks.hostile flood [--burst 2000]
 python -m benchmarks.hostile soak [--workloads 100000] [--no-until]
 python -m benchmarks.hostile cost
 """
@@ -217,7 +217,7 @@ async def cost(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["flood", "soak", "cost"])
-    parser.add_argument("--burst", type=int, default=4000, help="records that the flooder writes at once")
+    parser.add_argument("--burst", type=int, default=2000, help="records that the flooder writes at once")
     parser.add_argument("--workloads", type=int, default=100_000)
     parser.add_argument("--no-until", action="store_true", help="the launcher never says that a workload has ended")
     arguments = parser.parse_args()

@@ -30,6 +30,8 @@ FLOOD_EVENTS, STEADY_S, PROBES_A_SECOND = 60_000, 22, 20
 SANDBOXES, BUSY_S = 20, 10
 
 _READY = re.compile(r"ready on (\S+)")
+_PROBE = "-e /bin/sh 192.0.2.1 4444"
+"""Only ever written into an event."""
 _FLOOD_AHEAD = 4_000
 _BUSY = "while [ $SECONDS -lt {seconds} ]; do date > out; cat out out | grep -c . | sort; rm out; done"
 
@@ -93,7 +95,7 @@ class _Sensor:
     def probe(self, number: int) -> bytes:
         """Each is the first event of a workload of its own, so each asks for a policy update."""
         record = json.loads(self._sample)
-        process = {"exec_id": f"probe-{number}", "pid": 7, "binary": "/usr/bin/cat", "arguments": "/etc/shadow"}
+        process = {"exec_id": f"probe-{number}", "pid": 7, "binary": "/usr/bin/nc", "arguments": _PROBE}
         record["process_exec"] = {"process": process | {"docker": _container(number)}}
         return json.dumps(record, separators=(",", ":")).encode()
 

@@ -44,6 +44,7 @@ def play(run):
         since = {"from": format_time(time.time_ns() - MINUTE)}
         run.bind(workload=workload, containers=container_of(workload), task=f"task of {workload}", **since)
 
+    eventually(lambda: run.metric("watermark_lag_seconds") < 60)  # nothing is late until there is a watermark
     for workload in (*OFFSETS, "repeated"):
         bind(workload)
     send(*(touch(workload, offset_ns) for workload, offset_ns in reversed(OFFSETS.items())))

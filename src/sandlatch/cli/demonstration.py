@@ -66,13 +66,14 @@ def render_demo(summary: Summary, location: str) -> Iterator[RenderableType]:
 
 def _incident(incident: Incident, summary: Summary, lake: Lake) -> Iterator[RenderableType]:
     findings = [summary.findings[info.uid] for info in incident.finding_info_list]
-    lead = max(findings, key=lambda finding: finding.severity_id)
+    answered = {uid for update in summary.updates.values() for uid in update.unmapped.findings}
+    lead = max(findings, key=lambda finding: (finding.severity_id, finding.metadata.uid in answered))
     workload = ", ".join(incident.unmapped.workloads)
     facts = f"  {_technique(lead)} · {workload} · {incident.metadata.uid[:SHORT_UID]}"
     level = severity(incident.severity_id)
     yield Line(
         Text.assemble(level, " " * (10 - level.cell_len)),
-        Text.assemble(text(incident.message, "bold"), text(facts, "dim")),
+        Text.assemble(text(lead.finding_info.title, "bold"), text(facts, "dim")),
     )
     chain = explain(lake, incident.metadata.uid).chain
     for label, step in _one_branch(chain):

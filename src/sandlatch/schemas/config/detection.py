@@ -69,4 +69,4 @@ class DetectionConfig(Typed):
     update_ttl_ns: DurationNs = Field(15 * MINUTE, alias="update_ttl")
     """How long a policy update asks to hold."""
     injection_classifier: ClassifierConfig | None = None
-    """Asked about each tool result in which the built-in cues find no injection."""
+    """Asked about each tool result in which the built-in checks find no injection."""

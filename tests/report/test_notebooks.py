@@ -99,7 +99,7 @@ def hostile_server(hostile_lake):
 def test_a_browser_shows_markup_and_escapes_as_text(hostile_server, name, last_words):
     browser, url = hostile_server
     with visit(browser, f"{url}&file={name}.py") as page:
-        page.get_by_text(last_words).wait_for()
+        page.get_by_text(last_words).first.wait_for()
         assert page.locator("td", has_text=SHOWN).count()
         assert not {"\x1b", "\u202e"} & set(page.locator("body").inner_text())
         if name == "hunting":

@@ -60,6 +60,7 @@ _INSTALLERS = frozenset(
         "git",
     }
 )
+_UNTIL_COMPLETE = ("", ".part", ".partial", ".tmp", ".download")
 _COPIERS = frozenset({"cp", "mv", "install", "ln"})
 _EXEC = Kind.EXEC
 _FETCHES_IN_CODE = re.compile(r"urlretrieve|urlopen|requests\.get|httpx\.get")
@@ -139,7 +140,7 @@ class DownloadThenRun(Detector[Downloads]):
             remember(state.readers, origin.uid, origin.name, MAX_PROCESSES)
             return _fed(state, step)
         paths = [process.path, *_programs(origin.name, argv, folder)]
-        return [_hit(step, path, mark) for path in paths if path and (mark := state.flow.marked.get(path))][:1]
+        return [_hit(step, path, mark) for path in paths if path and (mark := _download_at(state.flow, path))][:1]
 
     def _on_text(self, state: Downloads, step: Step, text: str, folder: str | None) -> Iterator[Hit]:
         for command in shell.parse(text).commands:
@@ -236,6 +237,11 @@ def _programs(
     elif program == "java":
         paths += [word for before, word in pairwise(argv) if before == "-jar"]
     return [resolved(path, folder) for path in paths]
+
+
+def _download_at(flow: DataFlow, path: str) -> Mark | None:
+    """gVisor reports no renames, so a file is also known by the names that fetchers use until it is complete."""
+    return next((mark for suffix in _UNTIL_COMPLETE if (mark := flow.marked.get(path + suffix))), None)
 
 
 def _fed(state: Downloads, step: Step) -> Iterator[Hit]:

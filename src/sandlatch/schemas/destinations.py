@@ -41,7 +41,7 @@ class Destination:
             name = names.hostname("*" + host if host.startswith(".") else host)
         if not _NAME.fullmatch(name) or name.rpartition(".")[2].isdigit():
             raise ValueError(
-                f"{text!r} is not a destination; write it like pypi.org, *.example.com:443, 192.0.2.7 or 10.0.0.0/8"
+                f"{text!r} is not a destination; write it like example.com, *.example.com:443, 192.0.2.7 or 10.0.0.0/8"
             )
         return cls(name, None, port)
 

@@ -124,7 +124,7 @@ def _was_resolved(state: Answers, remote: Remote, called: str) -> bool:
     answer = state.by_name.get(called)
     if names.is_address(called) or (answer is not None and remote.address in answer.addresses):
         return True
-    # A search domain lengthens a name, but only a name without one of its own: pypi.org.evil.test is not pypi.org.
+    # A search domain lengthens a name, but only a name without one of its own: good.test.evil.test is not good.test.
     return any(
         name == called or (name.startswith(f"{called}.") and ("." not in called or name.endswith(".local")))
         for name in remote.names

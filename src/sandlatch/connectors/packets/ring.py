@@ -174,7 +174,7 @@ class PacketRing:
         for ends in held.layers:
             sender, receiver = (self._registry.by_address(each, held.frame.time_ns, held.network) for each in ends)
             if sender or receiver:
-                return sender and sender.binding.workload, receiver and receiver.binding.workload
+                return sender.binding.workload if sender else None, receiver.binding.workload if receiver else None
         return None, None
 
     def _of(self, workload: str, frames: Iterable[_Held]) -> list[_Held]:

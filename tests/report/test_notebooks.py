@@ -62,7 +62,7 @@ def test_edits_are_kept_and_never_reach_the_package(tmp_path, monkeypatch):
 
 
 def test_a_missing_extra_or_lake_is_named(tmp_path):
-    expected = "no lake here" if find_spec("marimo") else "sandlatch[notebooks]"
+    expected = "no lake here" if find_spec("marimo") else ".[notebooks]"
     assert expected in sandlatch("notebook", "--lake", tmp_path, status=2).stderr
 
 

@@ -33,7 +33,7 @@ def notebook(
     from sandlatch.schemas.errors import SandlatchError
 
     if find_spec("marimo") is None:
-        raise SandlatchError("the notebooks need marimo; install the extra, as in: pip install 'sandlatch[notebooks]'")
+        raise SandlatchError("the notebooks need marimo; in a clone of sandlatch, run: pip install '.[notebooks]'")
     if lake is None:
         from sandlatch.cli.demonstration import demo_lake
 

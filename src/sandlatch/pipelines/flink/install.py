@@ -18,7 +18,7 @@ _CONNECTOR = (
 def flink_home() -> Path:
     spec = importlib.util.find_spec("pyflink")
     if spec is None or spec.origin is None:
-        raise SandlatchError("PyFlink is not installed; install it with `pip install 'sandlatch[flink]'`")
+        raise SandlatchError("PyFlink is not installed; in a clone of sandlatch, run: pip install '.[flink]'")
     return Path(spec.origin).parent
 
 

@@ -1,5 +1,6 @@
 """The topics, and their creation. docs/kafka.md describes each."""
 
+import time
 from enum import StrEnum
 
 from confluent_kafka import KafkaError, KafkaException
@@ -49,6 +50,10 @@ def create_topics(connection: Connection, timeout_s: float = 30, *, live: bool =
             error = future.exception()
             if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise error
+        # The controller answers before the brokers have heard, and a client that asks them now is told there is none.
+        deadline_s, names = time.monotonic() + timeout_s, {topic.topic for topic in missing}
+        while names and time.monotonic() < deadline_s and names - admin.list_topics(timeout=timeout_s).topics.keys():
+            time.sleep(0.05)
     except KafkaException as error:
         admin.poll(0)  # delivers librdkafka's log, which knows about a refused password or certificate
         raise connection.failure("create the topics", error) from None

@@ -45,13 +45,13 @@ class WorkloadState(Shape):
     join: Join = field(default_factory=Join)
     memory: Memory = field(default_factory=Memory)
     ledger: Ledger = field(default_factory=Ledger)
+    tool_events: dict[str, bool] = {}
+    """A tool call comes back with each request's history, at a new time."""
     # The early lane uses none of the rest.
     settled_ns: int = -1
     last_uid: str = ""
     held: list[Step] = []
     """Learnt, and waiting for the lookahead to pass."""
-    tool_events: dict[str, bool] = {}
-    """A tool call comes back with each request's history, at a new time."""
     correlations: CorrelationState = field(default_factory=CorrelationState)
     window: Window | None = None
     scope: Scope | None = None
@@ -91,6 +91,8 @@ class WorkloadStage:
 
     def hurry(self, state: WorkloadState, step: Step) -> list[Conclusion]:
         """Skip this for a routine step. Store the step for `settle` only afterwards, as this leaves notes on it."""
+        if _is_known_tool_event(state, step):
+            return []
         early = replace(step)
         early.clock_ns = state.clock_ns = max(state.clock_ns, step.time_ns)
         state.join.learn(early, self._network)
@@ -229,8 +231,14 @@ def _is_repeat(state: WorkloadState, step: Step) -> bool:
     if uid == state.last_uid:
         return True
     state.last_uid = uid
+    return _is_known_tool_event(state, step)
+
+
+def _is_known_tool_event(state: WorkloadState, step: Step) -> bool:
+    """Without this, a batch that a gateway sends again would look like an agent that repeats itself."""
     if step.event.unmapped.tool is None:
         return False
+    uid = step.event.metadata.uid
     is_repeat = uid in state.tool_events
     remember(state.tool_events, uid, True, MAX_TOOL_EVENTS)
     return is_repeat

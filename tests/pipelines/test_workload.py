@@ -266,7 +266,9 @@ def test_events_from_a_clock_an_hour_behind_are_stored_as_late_and_still_judged(
 def test_a_batch_of_tool_calls_that_is_sent_again_and_again_is_no_loop_in_either_lane():
     box = Box()
     box.propose("make test", "ok")
-    assert not judge(box, *[box.files()["gateway.json"]] * 60, live=True).found("runaway-loop")
+    verdict = judge(box, *[box.files()["gateway.json"]] * 60, live=True)
+    assert not verdict.findings
+    assert not verdict.provisional.findings
 
 
 def test_an_idle_workload_is_forgotten(box):

@@ -90,7 +90,7 @@ class Deployment:
             self._services.cluster.task_managers[-1].kill()
             self._services.cluster.add_task_manager()
             self._services.cluster.wait_for_task_managers()
-            self._job.wait_until_running()
+            self._job.wait_until_running(recovering=True)
         else:
             run = self.runs[fault.removeprefix("kill ")]
             assert run.process.poll() is None, run.log

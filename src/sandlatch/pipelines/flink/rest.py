@@ -39,14 +39,18 @@ class Job:
     def url(self) -> str:
         return f"{self.cluster_url}/jobs/{self.id}"
 
-    def wait_until_running(self, timeout_s: float = 180) -> None:
-        """Return once every operator has opened, and so has loaded its rules and bindings."""
+    def wait_until_running(self, timeout_s: float = 180, *, recovering: bool = False) -> None:
+        """Return once every operator has opened, and so has loaded its rules and bindings.
+
+        A restart means that a new job cannot start, but is expected of one that is `recovering` from a fault.
+        """
+        failed = _ENDED if recovering else (*_ENDED, "RESTARTING")
         deadline = time.monotonic() + timeout_s
         while True:
             status = call(self.url)
             if all(vertex["status"] == "RUNNING" for vertex in status["vertices"]) and status["state"] == "RUNNING":
                 return
-            if status["state"] in (*_ENDED, "RESTARTING") or time.monotonic() > deadline:
+            if status["state"] in failed or time.monotonic() > deadline:
                 raise self._failure(f"is {status['state'].lower()}, and not all of it has started")
             time.sleep(_POLL_S)
 

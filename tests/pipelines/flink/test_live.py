@@ -71,7 +71,7 @@ class Pipeline:
         self._reader = stack.enter_context(Reader(Connection.of(kafka), topics))
         self.job = submit(self.config)
         stack.callback(lambda: self.job.cancel())
-        self.job.wait_until_running()
+        self.job.wait_until_running(recovering=True)  # an earlier test may just have killed a TaskManager
 
     def records(self, shape, workload=None):
         assert not [failure for failure in self.job.failures() if "Python" in failure]

@@ -52,7 +52,7 @@ def test_only_the_first_fetch_is_announced(tmp_path, monkeypatch):
 MISSING = {
     "default-jre": java.__wrapped__,
     "apt install maven": lambda: jars.resolve(["a:b:1"], transitive=False),
-    r"sandlatch\[flink\]": install.flink_home,
+    r"pip install .*\[flink\]": install.flink_home,
     "shared library": install.python_library_folder,
 }
 

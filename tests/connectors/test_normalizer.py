@@ -55,6 +55,7 @@ SAVED = {
     "array": json.dumps([None, *RECORDS, None]).encode(),
     **{f"array indented by {n}": json.dumps([None, *RECORDS], indent=n).encode() for n in (0, 4)},
     "array of lines": b"[" + b",\n".join(LINES) + b"]",
+    "comments": each(b'# a note {"a": 1}\n  // another\n/* a third */ @ // {"b": 2}\n'),
     "logrus": each(b'time="2026-03-01T10:00:00Z" level=info msg="Listening {"\n@\n'),
     "Falco's log": each(b"Sun Mar  1 10:00:00 2026: Falco version: 0.41.0\n@\n"),
     "JSON log": each(b'{"level":"info","msg":"started"}\n@\n'),
@@ -116,6 +117,29 @@ def test_layouts_wrappers_and_encodings_combine_for_every_format(name):
         assert read(text.replace("\n", "\r\n").encode(encoding)) == expected, (layout, wrapper, encoding)
 
 
+TYPED = {
+    "trailing commas": '{"binding": 1, "workload": "a//b#c", "addresses": ["10.0.0.1",], }',
+    "a comment after": '{"binding": 1, "workload": "a//b#c", "addresses": ["10.0.0.1"]}, # the "first" {',
+    "comments inside": """[  // mine
+      {
+        // "cohort": "old", {
+        "binding": 1,  # it's "required }
+        "workload": /* } */ "a//b#c",
+        "addresses": [
+          "10.0.0.1",  // eth0
+          # "10.0.0.2",
+        ],
+      },
+    ]""",
+}
+
+
+@pytest.mark.parametrize("text", TYPED.values(), ids=TYPED)
+def test_a_typed_binding_may_have_comments_and_trailing_commas(text):
+    outputs = Normalizer(RedactionConfig()).read(io.BytesIO(f"{text}\n{text}".encode()), "input")
+    assert list(outputs) == [Binding(binding=1, workload="a//b#c", addresses="10.0.0.1")] * 2
+
+
 def test_several_sensors_share_a_file():
     files = [(CASES / name).read_bytes() for name in ("hubble-reply-flow.jsonl", "falco-na-values.jsonl")]
     files = [CLEAN, files[0], CLEAN, files[1], (CASES / "otlp-hex-ids.json").read_bytes(), CLEAN]
@@ -139,6 +163,10 @@ BROKEN = {
     "deep object": (b'{"a":' * 5000 + b"1" + b"}" * 5000, "nested"),
     "deep array": (b"[" * 5000 + b"]" * 5000, "not a JSON object"),
     "deep extra": (b'{"class_uid":0,"time":1790000000000,"a":' + b"[" * 99 + b"]" * 99 + b"}", "nested"),
+    "a comment that is left open": (b"/* all that follows", "must end on its line"),
+    "a comment inside a sensor's record": (LINES[0].replace(b',"time"', b',/**/"time"'), "not valid JSON"),
+    "single quotes": (b"{'binding': 1, 'workload': 'w'}", "straight double quotes"),
+    "a word processor's quotes": ("{\u201cbinding\u201d: 1}".encode(), "straight double quotes"),
     "long number": (b'{"a":' + b"9" * 5000 + b"}", "digits"),
 }
 

@@ -142,6 +142,8 @@ def _is_telemetry(path: Path) -> bool:
     patience = 1 if path.suffix.lower() in _DOCUMENT_SUFFIXES else _JUNK_BEFORE_SKIPPING
     decoder = Decoder()
     with path.open("rb") as stream:
+        if patience == 1 and not stream.peek().lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
+            return False  # its heading would pass for a comment
         return (
             any(decoder.recognised for _ in islice(decoder.stream(chunks_of(stream)), patience)) or decoder.recognised
         )

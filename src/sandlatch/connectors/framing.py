@@ -2,11 +2,13 @@
 
 The brackets and commas of a top-level array are treated as spacing. So JSON lines, arrays, and concatenated or
 pretty-printed objects are all one format, and a long array is read an element at a time.
+Comments between objects are spacing too. Inside one, they and trailing commas are allowed only in a binding.
 """
 
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,12 +17,17 @@ from sandlatch.connectors import limits
 from sandlatch.connectors.wrappers import is_log_line
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_STRINGS = re.compile(_STRING)
+_COMMENT = r"(?:#|//)[^\r\n]*+|/\*(?:[^*\n]++|\*(?!/))*+\*/"
+_STRINGS_AND_COMMENTS = re.compile(rf"{_STRING}|(?P<extra>{_COMMENT})|/\*[^\n]*+")
+_STRINGS_AND_LAST_COMMAS = re.compile(_STRING + r"|(?P<extra>,)(?=\s*+[}\]])")
+_BINDING_KEY = re.compile(r'"binding"\s*+:', re.IGNORECASE)
 _BRACES = re.compile(_STRING + r"|[{}]")
-_SPACING = re.compile(r"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[))*+")
+_SPACING = re.compile(rf"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[)|{_COMMENT})*+")
 _OPENING = re.compile(rb"[\s\x00\x1e]*+(?:[\[,]\s*+)?\{")
 _NEXT_OBJECT = re.compile(r'(?<!:)(?<!: )\{\s*+"')
 _SURROGATES = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
+_MAX_TYPED_CHARACTERS = limits.MIB
+_OTHER_QUOTES = tuple("'\u2018\u201c\u201d\u201e")
 
 _decode_at = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
 decode_object = msgspec.json.Decoder(dict[str, Any]).decode
@@ -51,7 +58,7 @@ class Framer:
             yield Frame(number, f"the line is longer than {limits.MAX_LINE_BYTES // limits.MIB} MiB", line)
             return
         text = line.lstrip()
-        if not text or is_log_line(line):
+        if not text or is_log_line(line) or (text.startswith((b"#", b"//")) and b"\r" not in text):
             return
         indent = len(line) - len(text)
         opens = _OPENING.match(text) is not None
@@ -75,7 +82,7 @@ class Framer:
         self._indented |= indent > self._indent
         self._wants_value = line.rstrip().endswith((b"[", b",", b":"))
         if b"{" in line or b"}" in line:
-            bare = "" if _too_many_values(line) else _STRINGS.sub("", line.decode("latin-1"))
+            bare = "" if _too_many_values(line) else _STRINGS_AND_COMMENTS.sub("", line.decode("latin-1"))
             self._depth += bare.count("{") - bare.count("}")
 
     def flush(self) -> Iterator[Frame]:
@@ -109,12 +116,24 @@ def plain_object(text: bytes) -> dict[str, Any] | None:
         return None
 
 
+def lone_object(text: bytes) -> dict[str, Any] | str:
+    """The one object that a body must be, read as forgivingly as a file's. Or else why there is none."""
+    if (record := plain_object(text)) is not None:
+        return record
+    first, second = (*islice(_parse(1, text), 2), None, None)[:2]
+    if first is None or (second is not None and isinstance(first.record, dict)):
+        return "not one JSON object"
+    return first.record
+
+
 def _parse(number: int, data: bytes) -> Iterator[Frame]:
     if _too_many_values(data):
         yield Frame(number, f"more than {limits.MAX_VALUES:,} values in one line or document", data)
         return
     # Sensors copy bytes from workloads, so a record must not be lost to one that is not Unicode.
     text = _SURROGATES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], data.decode(errors="replace"))
+    if len(text) <= _MAX_TYPED_CHARACTERS and _BINDING_KEY.search(text):
+        text = _STRINGS_AND_LAST_COMMAS.sub(_blanked, _STRINGS_AND_COMMENTS.sub(_blanked, text))
     counted = item = 0
     salvaged = False
     for start, end, record in _values(text):
@@ -122,6 +141,11 @@ def _parse(number: int, data: bytes) -> Iterator[Frame]:
         number, counted, item = number + newlines, start, 1 if newlines else item + 1
         yield Frame(number, record, text[start : min(end, start + limits.EXCERPT_BYTES)].encode(), item, salvaged)
         salvaged = isinstance(record, str) or (salvaged and text.startswith(("}", "]"), end))
+
+
+def _blanked(token: re.Match[str]) -> str:
+    """With spaces, so that the positions in messages stay right."""
+    return " " * len(token[0]) if token["extra"] else token[0]
 
 
 def _values(text: str) -> Iterator[tuple[int, int, dict[str, Any] | str]]:
@@ -142,6 +166,8 @@ def _past_spacing(text: str, start: int) -> int:
 
 
 def _value_at(text: str, start: int) -> tuple[dict[str, Any] | str, int]:
+    if text.startswith("/*", start):  # were it honoured, one line from a workload could hide all that follow
+        return "a /* comment must end on its line, so the next lines are read; start each with // or #", len(text)
     if text[start] != "{":
         # Objects are not sought in a line of other text: a workload may have written them there.
         in_json = _OPENING.match(text[:64].encode()) or re.match(r'\s*\[\s*(?:null|true|false|"|\d+\s*,)', text[:64])
@@ -153,6 +179,8 @@ def _value_at(text: str, start: int) -> tuple[dict[str, Any] | str, int]:
             return "the record is cut short", len(text)
         # A record that was cut inside a string runs into the next, whose `{"` seems to end that string.
         reason = f"not valid JSON at character {error.pos - start + 1}: {error.msg.removesuffix(' at').lower()}"
+        if text.startswith(_OTHER_QUOTES, error.pos):
+            reason += '; use straight double quotes (")'
         return reason, _next_object(text, max(error.pos - 2, start + 1))
     except RecursionError:
         return "nested too deeply", _closing_brace(text, start)

@@ -7,7 +7,7 @@ from sandlatch.policy.state import Opinion, Request, State
 from sandlatch.schemas.findings import Basis, Finding, Target
 from sandlatch.schemas.policy import Ack, AckStatus, Decision, Lease
 from sandlatch.schemas.times import DAY, HOUR, MINUTE, SECOND
-from tests.support.policy import FAR, binding, config, update
+from tests.support.policy import FAR, binding, config, finding, update
 
 START = 1_800_000_000 * SECOND
 ALLOW = Opinion("allow", version="v7")
@@ -308,3 +308,47 @@ def test_in_any_history_a_lease_names_only_addresses_that_its_workload_took_last
         elif verb == "send":
             fleet.send("block_egress", workload=workload, subject=str(fleet.now))
         assert all(holders[held] == lease.workload for lease in fleet.live for held in lease.sandbox.addresses)
+
+
+SLOW_CLOCK = {"at": START - HOUR, "ttl": HOUR + 15 * MINUTE}
+
+
+def test_a_slow_clock_does_not_lengthen_a_lease_that_a_person_approves_or_renews():
+    fleet = Fleet(mode="ask")
+    fleet.send("pause", **SLOW_CLOCK)
+    assert fleet.waiting[0].lapses_ns == START + 15 * MINUTE
+    assert fleet.engine.question(fleet.waiting[0].request, fleet.now)["request"]["ttl_ns"] == 15 * MINUTE
+    for wait in (MINUTE, 20 * MINUTE):
+        fleet.wait(wait)
+        fleet.engine.approve(fleet.waiting[0], "ana", None, fleet.now)
+        assert (fleet.live[0].expires_ns, fleet.live[0].event_ns) == (fleet.now + 15 * MINUTE, START - HOUR)
+
+
+def test_a_slow_clock_does_not_lengthen_the_question_that_follows_an_unconfirmed_block():
+    fleet = Fleet()
+    fleet.send(target=Target(domain="files.other.test"), **SLOW_CLOCK)
+    assert fleet.live[0].expires_ns == START + 15 * MINUTE
+    fleet.wait(MINUTE)
+    assert fleet.waiting[0].lapses_ns == fleet.now + 15 * MINUTE
+
+
+def test_a_punctual_update_may_ask_for_longer_than_usual():
+    fleet = Fleet(mode="ask")
+    fleet.send(ttl=2 * HOUR)
+    fleet.engine.approve(fleet.waiting[0], "ana", None, fleet.now)
+    assert fleet.live[0].expires_ns == START + 2 * HOUR
+
+
+@pytest.mark.parametrize("offset", [0, -HOUR, -3 * DAY, HOUR])
+def test_an_alert_is_held_against_a_workload_from_its_arrival_and_again_only_if_it_recurs(offset):
+    fleet, alert = Fleet(), finding(at=START + offset)
+
+    def suspected_until():
+        fleet.engine.suspect(alert, fleet.now)
+        return [suspicion.expires_ns for suspicion in fleet.engine.state.suspicions]
+
+    assert suspected_until() == [START + 15 * MINUTE]
+    fleet.wait(20 * MINUTE)
+    assert suspected_until() == []
+    alert.finding_info.last_seen_time += 19 * 60_000
+    assert suspected_until() == [START + 34 * MINUTE]

@@ -35,7 +35,7 @@ from sandlatch.schemas.findings import Action, Finding, Target
 from sandlatch.schemas.objects import Severity
 from sandlatch.schemas.policy import Decision, Outcome
 from sandlatch.schemas.scope import Attribution, scope_of
-from sandlatch.schemas.times import DAY, SECOND
+from sandlatch.schemas.times import DAY, MILLISECOND, SECOND
 from sandlatch.schemas.uids import uid_of
 
 MAX_UPDATES_A_LANE = 200
@@ -79,13 +79,21 @@ class Engine:
         if finding.severity_id < Severity.HIGH or analytic is None or analytic.type_id in SCORES:
             return
         scope = scope_of(finding.metadata)
-        expires_ns = min(finding.unmapped.time_ns, now_ns) + self.config.detection.update_ttl_ns
-        known = self.state.suspicions.get(scope.key)
-        if scope.attribution.is_seen and expires_ns > (known.expires_ns if known else now_ns):
+        if not scope.attribution.is_seen:
+            return
+        # The sensor's clock may be wrong, so it says only how long the behaviour has gone on since we first heard.
+        mark = f"suspicion/{finding.metadata.uid}"
+        self.journal.is_first(mark, now_ns)
+        lasted_ns = ((finding.finding_info.last_seen_time or finding.time) - finding.time) * MILLISECOND
+        latest_ns = min((self.state.marks.get(mark) or now_ns) + lasted_ns, now_ns)
+        expires_ns, known = latest_ns + self.config.detection.update_ttl_ns, self.state.suspicions.get(scope.key)
+        if expires_ns > (known.expires_ns if known else now_ns):
             self.state.suspicions.put(scope.key, Suspicion(analytic.uid, expires_ns))
 
     def admit(self, request: Request, now_ns: int) -> Undecided | None:
         """Take an update in, unless it is old, repeated or one of a flood."""
+        if request.action not in guards.NOT_CONTAINMENT:
+            request = request.without_lag(self.config.detection.update_ttl_ns, now_ns)
         # An update that comes again, once its workload is bound, must not be lost behind its weaker self.
         key, table = f"{request.uid}/{request.attribution}/{request.lane}", self.state.seen
         seen = table.get(key)

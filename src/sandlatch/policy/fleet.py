@@ -50,7 +50,7 @@ class Fleet:
     def sandbox(self, request: Request, now_ns: int) -> Sandbox | None:
         """Where a request lands now. None if the binding under which it arose is over, or unknown."""
         workload, action = request.workload, request.action
-        then, now = self.epoch(workload, request.start_ns(now_ns)), self.epoch(workload, now_ns)
+        then, now = self.epoch(workload, min(request.time_ns, now_ns)), self.epoch(workload, now_ns)
         if then is None or now is None:
             return Sandbox() if action is Action.REVOKE_CREDENTIAL else None
         if action in OUTLIVE_THE_BINDING:

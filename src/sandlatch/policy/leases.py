@@ -134,7 +134,7 @@ class Leases:
         self._keep(replace(tenure, alerted=True))
         self._journal.alert(alerts.unconfirmed(tenure), request, now_ns)
         if tenure.is_live and request.action is Action.BLOCK_DESTINATION and request.target.address is None:
-            wider = replace(request, action=Action.BLOCK_EGRESS, target=Target(), time_ns=now_ns)
+            wider = replace(request, action=Action.BLOCK_EGRESS, target=Target(), time_ns=now_ns, lag_ns=0)
             self._journal.ask(wider, f"no enforcer can block the name {request.target} alone", now_ns)
 
     def _revise(self, tenure: Tenure, now_ns: int, **changes: Any) -> None:

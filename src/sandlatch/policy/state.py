@@ -3,6 +3,8 @@
 from operator import attrgetter
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from sandlatch.policy.table import Table
 from sandlatch.schemas.findings import Action, Basis, Finding, PolicyUpdate, Target
 from sandlatch.schemas.objects import ALERT, FrozenShape
@@ -31,6 +33,8 @@ class Request(FrozenShape, frozen=True):
     rule: str | None = None
     findings: tuple[str, ...] = ()
     summary: str = ""
+    lag_ns: int = 0
+    """How long after `time_ns` its event arrived. The time to live starts then."""
 
     @classmethod
     def of(cls, update: PolicyUpdate) -> "Request":
@@ -53,11 +57,16 @@ class Request(FrozenShape, frozen=True):
 
     @property
     def expires_ns(self) -> int:
-        return self.time_ns + self.ttl_ns
+        return self.time_ns + self.lag_ns + self.ttl_ns
+
+    def without_lag(self, usual_ttl_ns: int, now_ns: int) -> "Request":
+        """An update about an event that came late asks for the lag too. That part is not for a lease to inherit."""
+        lag_ns = max(min(self.ttl_ns - usual_ttl_ns, now_ns - self.time_ns), 0)
+        return replace(self, ttl_ns=self.ttl_ns - lag_ns, lag_ns=self.lag_ns + lag_ns)
 
     def start_ns(self, now_ns: int) -> int:
         """When its time to live starts. An event dated in the future earns no longer than was asked for."""
-        return min(self.time_ns, now_ns)
+        return min(self.time_ns + self.lag_ns, now_ns)
 
     @property
     def effect(self) -> tuple[Action, str, str]:

@@ -1,4 +1,7 @@
-from sandlatch.lake import upkeep
+from concurrent.futures import ThreadPoolExecutor
+
+from sandlatch.lake import reader, upkeep
+from sandlatch.lake.reader import Lake
 from sandlatch.lake.store import open_store
 from sandlatch.lake.writer import open_chain
 from sandlatch.schemas.binding import Binding
@@ -31,6 +34,25 @@ def test_compaction_keeps_every_record_and_the_lake_still_verifies(tmp_path):
     assert "9 files fewer" in run("lake", "compact", "--lake", tmp_path).stderr
     assert (exported(tmp_path), problems(tmp_path)) == (before, set())
     assert not write(tmp_path, *records)
+
+
+def test_upkeep_takes_no_file_from_under_a_query_and_holds_no_write_back(tmp_path, monkeypatch):
+    for second in range(3):
+        write(tmp_path, event(second))
+    chain, meanwhile, fetch = open_chain(open_store(tmp_path), LakeConfig()), [], reader._as_rows
+
+    def fetch_after_upkeep(result):
+        monkeypatch.undo()
+        meanwhile.extend([upkeep.compact(chain, 0), upkeep.retain(chain, START_NS + 50 * SECOND, 0)])
+        meanwhile.append(thread.submit(upkeep.compact, chain, 600))
+        write(tmp_path, event(10**6))
+        return fetch(result)
+
+    monkeypatch.setattr(reader, "_as_rows", fetch_after_upkeep)
+    with ThreadPoolExecutor() as thread:
+        assert len(Lake(tmp_path).events("SELECT uid FROM candidates")) == 3
+    assert [*meanwhile[:2], meanwhile[2].result()] == [{}, {}, {"events": 2}]
+    assert (len(exported(tmp_path)), problems(tmp_path)) == (4, set())
 
 
 def test_compaction_does_not_sign_a_changed_file(tmp_path):

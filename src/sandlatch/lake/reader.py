@@ -11,6 +11,7 @@ import duckdb
 
 from sandlatch.lake import layout
 from sandlatch.lake.layout import Part
+from sandlatch.lake.readers import reading
 from sandlatch.lake.store import open_store
 from sandlatch.lake.views import connect, literal, read_parquet, stored_view, view_definitions
 from sandlatch.schemas.errors import SandlatchError
@@ -25,6 +26,7 @@ Span = tuple[int, int]
 ALL_TIME = (0, END_OF_TIME)
 _ATTEMPTS = 5
 _MAX_SPANS = 32
+_ROWS_A_FETCH = 2048
 
 
 class Lake:
@@ -45,9 +47,11 @@ class Lake:
 
     def stream(self, query: str, **values: object) -> Iterator[Any]:
         """One column of a sorted result, without holding it all in Python. Ask nothing else meanwhile."""
-        result = self._retrying(lambda: self._execute(query, values))
-        while rows := result.fetchmany(2048):
+        # A sort has read every file by its first row, so a slow consumer holds no upkeep back.
+        rows = self._retrying(lambda: self._execute(query, values).fetchmany(_ROWS_A_FETCH))
+        while rows:
             yield from (row[0] for row in rows)
+            rows = self._connection.fetchmany(_ROWS_A_FETCH)
 
     def events(self, query: str, *during: Span, tools: bool | None = None, **values: object) -> list[Row]:
         """Run a query on `candidates`: the events in any of these spans, or of all time, settled or `provisional`.
@@ -103,10 +107,11 @@ class Lake:
             self._made.add(name)
 
     def _retrying(self, ask: Callable[[], T]) -> T:
-        """A file can be compacted, or settle, between being listed and being read."""
+        """A file can settle while it is read, or have been compacted since an earlier query listed it."""
         for _ in range(_ATTEMPTS):
             try:
-                return ask()
+                with reading(self.store):
+                    return ask()
             except (duckdb.Error, FileNotFoundError) as error:
                 problem = str(error).partition("\n")[0]
                 self._parts.clear()

@@ -1,7 +1,9 @@
 """Compaction and retention. Each swaps files for others in a signed entry, so that the lake still verifies."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +14,7 @@ import pyarrow.compute as pc
 from sandlatch.lake import layout, parquet
 from sandlatch.lake.chain import Chain, Sealed
 from sandlatch.lake.layout import Part
+from sandlatch.lake.readers import unread
 from sandlatch.lake.store import Store, read
 from sandlatch.schemas.findings import IncidentStatus
 from sandlatch.schemas.times import DAY, format_time
@@ -23,7 +26,10 @@ SMALL_BYTES = 4 * 2**20
 """A file under this size is worth merging."""
 MERGE_BYTES = 96 * 2**20
 """The most rows, by their size in memory, that go into one merged file."""
+PATIENCE_S = 2.0
+"""How long a live writer waits for running queries, before it leaves the rest for its next round."""
 
+_POLL_S = 0.02
 _CAUSES = pa.array(["exec", "fork", "agent", "model_call", "tool_call", "tool_result", "loss"])
 """The kinds of event that `explain` reads besides those that are cited."""
 
@@ -41,24 +47,41 @@ class _Loaded(NamedTuple):
     rows: pa.Table
 
 
-def compact(chain: Chain) -> Counter[str]:
+class _StillReadError(Exception):
+    pass
+
+
+def compact(chain: Chain, patience_s: float = PATIENCE_S) -> Counter[str]:
     """Merge each day's small files, keeping every row. Returns how many files each table has fewer."""
-    saved: Counter[str] = Counter()
+    return _tally(_compacting(chain, patience_s))
+
+
+def retain(chain: Chain, before_ns: int, patience_s: float = PATIENCE_S) -> Counter[str]:
+    """Delete older records, but for those that an open incident needs. Returns the rows deleted from each table."""
+    return _tally(_retaining(chain, max(before_ns, 0), patience_s))
+
+
+def _tally(steps: Iterator[tuple[str, int]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    with suppress(_StillReadError):
+        for table, count in steps:
+            counts[table] += count
+    return +counts
+
+
+def _compacting(chain: Chain, patience_s: float) -> Iterator[tuple[str, int]]:
     for table in layout.TABLES:
         small = [part for part in layout.parts(chain.store, table) if part.size < SMALL_BYTES]
         for _, alike in groupby(sorted(small, key=_home), key=_home):
             for files in _batches(chain.store, list(alike)):
-                if len(files) > 1 and _replace(chain, table, files, "compaction"):
-                    saved[table] += len(files) - 1
-    return saved
+                if len(files) > 1 and _replace(chain, table, files, patience_s, "compaction"):
+                    yield table, len(files) - 1
 
 
-def retain(chain: Chain, before_ns: int) -> Counter[str]:
-    """Delete older records, but for those that an open incident needs. Returns the rows deleted from each table."""
+def _retaining(chain: Chain, before_ns: int, patience_s: float) -> Iterator[tuple[str, int]]:
     from sandlatch.lake.reader import Lake
 
-    lake, before_ns = Lake(chain.store.root), max(before_ns, 0)
-    deleted: Counter[str] = Counter()
+    lake = Lake(chain.store.root)
     incidents = lake.rows(
         "SELECT workloads, events FROM incidents WHERE status_id != $closed", closed=IncidentStatus.CLOSED
     )
@@ -74,8 +97,10 @@ def retain(chain: Chain, before_ns: int) -> Counter[str]:
             # One commit, since a crash must not leave some revisions of a record without the others.
             spared, commits = _spared_records(lake, table, workloads, before_ns), [old]
         for parts in commits:
-            deleted += Counter({table: _thin(chain, table, parts, spared, before_ns)})
-    return deleted
+            files, deleted = _thinned(chain.store, parts, spared, before_ns)
+            note = f"deleted {deleted} rows of {table} from before {format_time(before_ns)}"
+            if files and _replace(chain, table, files, patience_s, "retention", note):
+                yield table, deleted
 
 
 def _spared_events(lake: "Lake", cited: set[str], workloads: list[str]) -> Callable[[pa.Table], pa.Array]:
@@ -102,15 +127,16 @@ def _spared_records(lake: "Lake", table: str, workloads: list[str], before_ns: i
     return lambda rows: pc.is_in(rows["uid"], pa.array(uids, pa.string()))
 
 
-def _thin(chain: Chain, table: str, parts: list[Part], spared: Callable[[pa.Table], pa.Array], before_ns: int) -> int:
+def _thinned(
+    store: Store, parts: list[Part], spared: Callable[[pa.Table], pa.Array], before_ns: int
+) -> tuple[list[_Loaded], int]:
     files, deleted = [], 0
-    for sealed, rows in _load(chain.store, parts):
+    for sealed, rows in _load(store, parts):
         kept = rows.filter(pc.or_(pc.greater_equal(rows["time_ns"], before_ns), spared(rows)))
         if len(kept) < len(rows):
             files.append(_Loaded(sealed, kept))
             deleted += len(rows) - len(kept)
-    note = f"deleted {deleted} rows of {table} from before {format_time(before_ns)}"
-    return deleted if files and _replace(chain, table, files, "retention", note) else 0
+    return files, deleted
 
 
 def _home(part: Part) -> tuple[int, bool]:
@@ -142,11 +168,19 @@ def _load(store: Store, parts: Sequence[Part]) -> Iterator[_Loaded]:
         yield _Loaded(Sealed(part.path, digest), parquet.decode(data))
 
 
-def _replace(chain: Chain, table: str, files: list[_Loaded], reason: str, note: str | None = None) -> bool:
+def _replace(
+    chain: Chain, table: str, files: list[_Loaded], patience_s: float, reason: str, note: str | None = None
+) -> bool:
     """Store the rows anew and delete their files, unless another writer has replaced any of those meanwhile."""
     added = list(parquet.to_files(table, pa.concat_tables(file.rows for file in files)))
-    with chain.locked():
-        if not all(chain.store.exists(file.sealed.path) for file in files):
-            return False
-        chain.commit(reason, added, [file.sealed for file in files], note)
-    return True
+    deadline_s = time.monotonic() + patience_s
+    while True:
+        with chain.locked(), unread(chain.store) as is_unread:
+            if not all(chain.store.exists(file.sealed.path) for file in files):
+                return False
+            if is_unread:
+                chain.commit(reason, added, [file.sealed for file in files], note)
+                return True
+        if time.monotonic() >= deadline_s:
+            raise _StillReadError
+        time.sleep(_POLL_S)  # without the writers' lock, so that a long query delays no write

@@ -150,22 +150,25 @@ def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], lake: LakeOption
     import duckdb
 
     from sandlatch.cli.display import show, show_json, table, text
+    from sandlatch.lake.readers import reading
+    from sandlatch.lake.store import open_store
     from sandlatch.lake.views import open_lake
     from sandlatch.schemas.errors import SandlatchError
 
     try:
-        try:
-            result = open_lake(lake).execute(query)
-        except duckdb.IOException:  # a file may have been compacted under the query
-            result = open_lake(lake).execute(query)
-        if not (result and result.description):
-            return
-        columns = [column[0] for column in result.description]
-        if as_json:
-            batches = iter(lambda: result.fetchmany(_TABLE_ROWS), [])
-            show_json(dict(zip(columns, row, strict=True)) for batch in batches for row in batch)
-            return
-        rows = result.fetchmany(_TABLE_ROWS + 1)
+        with reading(open_store(lake)):
+            try:
+                result = open_lake(lake).execute(query)
+            except duckdb.IOException:  # in S3, a file may have been compacted under the query
+                result = open_lake(lake).execute(query)
+            if not (result and result.description):
+                return
+            columns = [column[0] for column in result.description]
+            if as_json:
+                batches = iter(lambda: result.fetchmany(_TABLE_ROWS), [])
+                show_json(dict(zip(columns, row, strict=True)) for batch in batches for row in batch)
+                return
+            rows = result.fetchmany(_TABLE_ROWS + 1)
     except duckdb.Error as error:
         raise SandlatchError(str(error).strip()) from None
     cells = [[text(value, limit=_CELL_CHARACTERS) for value in row] for row in rows[:_TABLE_ROWS]]

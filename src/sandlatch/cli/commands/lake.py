@@ -1,5 +1,6 @@
 """`sandlatch lake`."""
 
+import math
 import time
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
@@ -21,11 +22,11 @@ app.add_typer(lake_app, name="lake")
 
 @lake_app.command()
 def compact(lake: LakeOption, config: ConfigOption = None) -> None:
-    """Merge small files. It is safe while others write."""
+    """Merge small files. It is safe while others write, and waits for queries that are running."""
     from sandlatch.lake import upkeep
     from sandlatch.schemas.config import load_config
 
-    saved = upkeep.compact(_existing_chain(lake, load_config(config).lake))
+    saved = upkeep.compact(_existing_chain(lake, load_config(config).lake), patience_s=math.inf)
     note(f"{counted(saved.total(), 'file')} fewer{_by_table(saved)}")
 
 
@@ -51,7 +52,7 @@ def retain(
         raise typer.BadParameter(str(error), param_hint="--keep") from None
     if keep_ns is None:
         raise typer.BadParameter("say how long to keep records, here or in lake.retention", param_hint="--keep")
-    deleted = upkeep.retain(_existing_chain(lake, settings), time.time_ns() - keep_ns)
+    deleted = upkeep.retain(_existing_chain(lake, settings), time.time_ns() - keep_ns, patience_s=math.inf)
     note(f"{counted(deleted.total(), 'row')} deleted{_by_table(deleted)}")
 
 

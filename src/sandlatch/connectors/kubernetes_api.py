@@ -1,5 +1,6 @@
-"""A small client for the Kubernetes API: get, watch, server-side apply and delete, on plain JSON."""
+"""A small client for the Kubernetes API: get, list, watch, create, server-side apply and delete, on plain JSON."""
 
+import asyncio
 import json
 import os
 import ssl
@@ -12,6 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from sandlatch.schemas.config.enforcers import KubernetesAccess
+from sandlatch.schemas.config.secret import Secret
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.names import join_host_port
 
@@ -20,13 +22,19 @@ Json = dict[str, Any]
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_S = 10
 _WATCH_S = 300
+_PAGE = "500"
+_CALLS_AT_ONCE = 100
+_RETRIES = 3
+_LONGEST_WAIT_S = 60
 
 
 class KubernetesError(Exception):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after_s: int | None = None) -> None:
         super().__init__(message)
         self.status = status
-        """The HTTP status, if the server answered. 410 in a watch means: list again."""
+        """The HTTP status, if the server answered."""
+        self.retry_after_s = retry_after_s
+        """How long the server asked to be left alone."""
 
 
 def resource_path(api_version: str, plural: str, namespace: str | None = None, name: str | None = None) -> str:
@@ -48,7 +56,7 @@ def _in_cluster(access: KubernetesAccess) -> tuple[str, Path | None, Path | None
 def _reaching() -> Iterator[None]:
     try:
         yield
-    except (httpx.HTTPError, OSError, ValueError) as error:
+    except (httpx.HTTPError, OSError, ValueError, KeyError, TypeError) as error:
         raise KubernetesError(f"no answer from the API server ({type(error).__name__}: {error})") from None
 
 
@@ -57,21 +65,61 @@ def _refusal(response: httpx.Response) -> KubernetesError:
         message = response.json()["message"]
     except (ValueError, KeyError, TypeError):
         message = response.text[:200].strip()
-    return KubernetesError(f"the API server answered {response.status_code}: {message}", response.status_code)
+    status, wait_s = response.status_code, _wait_s(response.headers.get("Retry-After"))
+    return KubernetesError(f"the API server answered {status}: {message}", status, wait_s)
+
+
+def _watch_error(status: Json) -> KubernetesError:
+    wait_s = _wait_s(status.get("details", {}).get("retryAfterSeconds"))
+    return KubernetesError(status.get("message", ""), status.get("code"), wait_s)
+
+
+def _wait_s(seconds: object) -> int | None:
+    return min(int(str(seconds)), _LONGEST_WAIT_S) if str(seconds).isdecimal() else None
+
+
+async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+    """httpx's own lines also end at U+0085, which the server does not escape and any annotation may hold."""
+    unfinished = b""
+    async for chunk in response.aiter_bytes():
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            yield line
 
 
 class KubernetesApi:
-    def __init__(self, access: KubernetesAccess) -> None:
-        server, self._token_file, ca_file = _in_cluster(access)
+    def __init__(self, access: KubernetesAccess, watches: int = 0) -> None:
+        """Each of the `watches` that will run at once holds a connection."""
+        server, token_file, ca_file = _in_cluster(access)
+        self._token = Secret(file=token_file) if token_file else None
         try:
             trust = ssl.create_default_context(cafile=ca_file)
         except OSError as error:
             raise SandlatchError(f"{ca_file}: not a readable CA certificate: {error.strerror}") from None
-        self._http = httpx.AsyncClient(base_url=server, verify=trust, timeout=_TIMEOUT_S, trust_env=False)
+        pool = httpx.Limits(max_connections=_CALLS_AT_ONCE + watches)
+        self._http = httpx.AsyncClient(base_url=server, verify=trust, timeout=_TIMEOUT_S, limits=pool, trust_env=False)
 
     async def get(self, path: str, **parameters: str) -> Json | None:
         """An object or a list. None if there is no such thing."""
         return await self._call("GET", path, parameters)
+
+    async def pages(self, path: str, **parameters: str) -> AsyncIterator[Json]:
+        """All of a list. With a selector, even an empty page need not be the last."""
+        place = {"limit": _PAGE, **parameters}
+        while page := await self.get(path, **place):
+            if "items" not in page:
+                break
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            place["continue"] = page["metadata"]["continue"]
+        raise KubernetesError(f"the server has no list at {path}; is it a Kubernetes API server?", 404)
+
+    async def create(self, path: str, manifest: Json) -> Json:
+        created = await self._call("POST", path, {}, manifest)
+        if created is None:
+            raise KubernetesError(f"the cluster has no {path}", 404)
+        return created
 
     async def apply(self, path: str, manifest: Json) -> Json:
         """Create or update an object, and return it as stored. An unknown field is an error, not pruned."""
@@ -94,10 +142,10 @@ class KubernetesApi:
                 if not reply.is_success:
                     await reply.aread()
                     raise _refusal(reply)
-                async for line in reply.aiter_lines():
+                async for line in _lines(reply):
                     event = json.loads(line)
                     if event["type"] == "ERROR":
-                        raise KubernetesError(event["object"].get("message", ""), event["object"].get("code"))
+                        raise _watch_error(event["object"])
                     yield event
 
     async def close(self) -> None:
@@ -105,11 +153,31 @@ class KubernetesApi:
 
     def _headers(self) -> dict[str, str]:
         """Read each time, since the kubelet replaces a service account's token before it expires."""
-        return {"Authorization": f"Bearer {self._token_file.read_text().strip()}"} if self._token_file else {}
+        if self._token is None:
+            return {}
+        try:
+            token = self._token.read_as_issued().strip()
+        except SandlatchError as error:
+            raise KubernetesError(str(error)) from None
+        if not (token.isascii() and token.isprintable()):  # httpx would quote the whole header in its complaint
+            raise KubernetesError(f"{self._token.file}: expected a token alone, on one line")
+        return {"Authorization": f"Bearer {token}"}
 
     async def _call(self, method: str, path: str, parameters: dict[str, str], body: Json | None = None) -> Json | None:
+        """A busy server sheds calls before it acts on them, and says when to come back."""
+        for _ in range(_RETRIES):
+            try:
+                return await self._call_once(method, path, parameters, body)
+            except KubernetesError as error:
+                if error.retry_after_s is None:
+                    raise
+                await asyncio.sleep(error.retry_after_s)
+        return await self._call_once(method, path, parameters, body)
+
+    async def _call_once(self, method: str, path: str, parameters: dict[str, str], body: Json | None) -> Json | None:
         with _reaching():
-            headers = self._headers() | ({"Content-Type": "application/apply-patch+yaml"} if body else {})
+            form = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
+            headers = self._headers() | ({"Content-Type": form} if body else {})
             content = json.dumps(body, ensure_ascii=False).encode() if body else None
             response = await self._http.request(method, path, params=parameters, headers=headers, content=content)
             if response.status_code == httpx.codes.NOT_FOUND:

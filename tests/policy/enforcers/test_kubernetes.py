@@ -36,6 +36,10 @@ def ready(cluster):  # noqa: F811
     cluster.install_crds()
     for name, workload in (("pod-a", "sbx-a"), ("twin-1", "twin"), ("twin-2", "twin")):
         cluster.create_pod(name, {WORKLOAD_LABEL: workload})
+    cluster.create_pod("earlier-attempt", {WORKLOAD_LABEL: "sbx-a"})
+    status = resource_path("v1", "pods", NAMESPACE, "earlier-attempt") + "/status"
+    merge = {"Content-Type": "application/merge-patch+json"}
+    cluster.admin.patch(status, json={"status": {"phase": "Failed"}}, headers=merge).raise_for_status()
     cluster.create_pod("on-host", {WORKLOAD_LABEL: "on-host"}, hostNetwork=True)
     return cluster
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -18,19 +19,19 @@ from sandlatch.schemas.config.sources import PodSource
 log = logging.getLogger(__name__)
 
 PREFIX = "sandlatch.dev/"
-RETRY_S = 2.0
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
 
 _NAMED = ("workload", "cohort", "session", "task", "tenant", "owner", "parent")
 _FIXED = ("containers", "node", "image")
 """True of the pod for all its life, whenever they become known."""
-_GONE = 410
-_PAGE = "500"
+_CONTAINER_KINDS = ("container", "initContainer", "ephemeralContainer")
+_GONE, _BUSY = 410, 429
 
 
 class PodWatch:
     def __init__(self, source: PodSource, feed: Feed) -> None:
-        self._api, self._feed = KubernetesApi(source), feed
         self._namespaces = source.namespaces or (None,)
+        self._api, self._feed = KubernetesApi(source, watches=len(self._namespaces)), feed
 
     async def run(self) -> None:
         try:
@@ -39,39 +40,39 @@ class PodWatch:
             await self._api.close()
 
     async def _follow(self, path: str) -> None:
-        pods, version, complaint = Pods(self._feed), None, None
+        pods, version, complaint, pause_s = Pods(self._feed), None, None, FIRST_PAUSE_S
         while True:
+            started_s, asked_s = time.monotonic(), 0
             try:
                 version = version or await self._list(path, pods)
-                complaint = None
                 async for event in self._api.watch(path, version):
-                    version = event["object"]["metadata"]["resourceVersion"]
+                    version, complaint, pause_s = event["object"]["metadata"]["resourceVersion"], None, FIRST_PAUSE_S
                     if event["type"] == "DELETED":
                         pods.end(event["object"]["metadata"]["uid"])
                     elif event["type"] != "BOOKMARK":
                         pods.see(event["object"])
                     await asyncio.sleep(0)
-            except KubernetesError as error:
-                if error.status == _GONE:
-                    version = None
+                if time.monotonic() - started_s > LONGEST_PAUSE_S:  # it ran its course; one that ends at once did not
                     continue
-                if complaint != (complaint := str(error)):
+            except KubernetesError as error:
+                # Our version can be too old (410) or, after etcd is restored, too new (504). Only a list mends that.
+                version = version if error.status in (None, _BUSY) else None
+                asked_s = error.retry_after_s or 0
+                if error.status != _GONE and complaint != (complaint := str(error)):
                     log.warning("%s: cannot watch %s: %s", self._feed.name, path, error)
-                await asyncio.sleep(RETRY_S)
+            await asyncio.sleep(max(asked_s, pause_s * random.uniform(0.5, 1)))
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
     async def _list(self, path: str, pods: "Pods") -> str:
-        missing, turn, place = set(pods.known), Turn(), {"limit": _PAGE}
-        while page := await self._api.get(path, **place):
+        missing, turn = set(pods.known), Turn()
+        async for page in self._api.pages(path):
             for pod in page["items"]:
                 missing.discard(pod["metadata"]["uid"])
                 pods.see(pod)
                 await turn.over()
-            if not page["metadata"].get("continue"):
-                for uid in missing:  # deleted while the watch was broken
-                    pods.end(uid)
-                return str(page["metadata"]["resourceVersion"])
-            place["continue"] = page["metadata"]["continue"]
-        raise KubernetesError("the server has no pods; is it a Kubernetes API server?")
+        for uid in missing:  # deleted while the watch was broken
+            pods.end(uid)
+        return str(page["metadata"]["resourceVersion"])
 
 
 class Pods:
@@ -99,9 +100,15 @@ class Pods:
 
     def _bind(self, workload: str, line: Json) -> None:
         try:
-            self._feed.put([Binding.model_validate({"binding": BINDING_VERSION, "workload": workload, **line})])
+            binding = Binding.model_validate({"binding": BINDING_VERSION, "workload": workload, **line})
         except ValidationError as error:
             self._feed.put_drafts([Unreadable(f"the pod of {workload[:100]}", reason_for(error))])
+            # One mistyped annotation must not leave the pod unbound, and so beyond containment.
+            wrong = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+            if wrong and wrong <= line.keys() - {"workload"}:
+                self._bind(workload, {name: value for name, value in line.items() if name not in wrong})
+        else:
+            self._feed.put_drafts([binding])
 
 
 def _changes(before: Json | None, now: Json, start: Any, addressed_at: str) -> Iterator[Json]:
@@ -123,7 +130,7 @@ def _addressed_at(pod: Json) -> str:
 def _described(pod: Json) -> Json:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     said = metadata.get("labels", {}) | metadata.get("annotations", {})
-    statuses = [each for kind in ("container", "initContainer") for each in status.get(f"{kind}Statuses", ())]
+    statuses = [each for kind in _CONTAINER_KINDS for each in status.get(f"{kind}Statuses", ())]
     described = {name: said.get(PREFIX + name) for name in _NAMED} | {
         "traces": said.get(f"{PREFIX}trace"),
         "pod": {name: metadata[name] for name in ("namespace", "name", "uid")},

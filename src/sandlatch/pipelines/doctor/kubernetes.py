@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import httpx
-
 from sandlatch.connectors.kubernetes_api import KubernetesApi, KubernetesError, resource_path
 from sandlatch.pipelines.doctor.checks import Check, fail, ok, warn, writable
-from sandlatch.policy.enforcers.manifests import CILIUM, KYVERNO, TETRAGON
+from sandlatch.policy.enforcers.manifests import CILIUM, KYVERNO, TETRAGON, Kind
 from sandlatch.schemas.config.enforcers import KubernetesAccess, KubernetesEnforcerConfig
 from sandlatch.schemas.config.sources import PodSource
 from sandlatch.schemas.errors import SandlatchError
@@ -34,15 +32,14 @@ _REVIEWS = resource_path("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 _FIX = "apply pipelines/kubernetes/rbac.yaml, with a RoleBinding in each namespace that runs sandboxes"
 
 
-class _Reviewer(KubernetesApi):
-    async def allows(self, right: Right, namespace: str) -> bool:
-        question = {"spec": {"resourceAttributes": {**right._asdict(), "namespace": namespace}}}
-        response = await self._http.post(_REVIEWS, json=question, headers=self._headers())
-        return bool(response.raise_for_status().json()["status"]["allowed"])
+async def _allows(api: KubernetesApi, right: Right, namespace: str) -> bool:
+    review = await api.create(_REVIEWS, {"spec": {"resourceAttributes": {**right._asdict(), "namespace": namespace}}})
+    return bool(review["status"]["allowed"])
 
-    async def serves(self, api_version: str, plural: str) -> bool:
-        listing = await self.get(f"/apis/{api_version}") or {}
-        return any(resource["name"] == plural for resource in listing.get("resources", ()))
+
+async def _serves(api: KubernetesApi, kind: Kind) -> bool:
+    listing = await api.get(f"/apis/{kind.api_version}") or {}
+    return any(resource["name"] == kind.plural for resource in listing.get("resources", ()))
 
 
 def check_watch(subject: str, source: PodSource) -> Iterator[Check]:
@@ -78,14 +75,14 @@ async def _survey(
     access: KubernetesAccess, rights: Sequence[Right], namespaces: Sequence[str]
 ) -> tuple[dict[str, list[Right]], list[str]]:
     """The rights that are refused in each namespace, and the kinds of policy that the cluster lacks."""
-    api = _Reviewer(access)
+    api = KubernetesApi(access)
     try:
-        absent = [kind.name for kind in _KINDS if not await api.serves(kind.api_version, kind.plural)]
+        absent = [kind.name for kind in _KINDS if not await _serves(api, kind)]
         refused = {}
         for namespace in namespaces:
-            refused[namespace] = [right for right in rights if not await api.allows(right, namespace)]
+            refused[namespace] = [right for right in rights if not await _allows(api, right, namespace)]
         return refused, absent
-    except (KubernetesError, httpx.HTTPError, ValueError, KeyError) as error:
+    except (KubernetesError, KeyError) as error:
         raise SandlatchError(str(error).partition("\n")[0]) from None
     finally:
         await api.close()

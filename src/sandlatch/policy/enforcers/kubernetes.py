@@ -11,6 +11,9 @@ from sandlatch.schemas.config.enforcers import KubernetesEnforcerConfig
 from sandlatch.schemas.findings import Action
 from sandlatch.schemas.policy import Lease
 
+_ALIVE = "status.phase!=Succeeded,status.phase!=Failed"
+"""A Job keeps the pods of its earlier attempts, with their labels."""
+
 
 def _path(lease: Lease) -> str:
     kind = KINDS[lease.action]
@@ -79,8 +82,8 @@ class KubernetesEnforcer(Enforcer):
 
 async def _check_selects_one(api: KubernetesApi, lease: Lease) -> None:
     sandbox, selector = lease.sandbox, f"{WORKLOAD_LABEL}={lease.workload}"
-    listing = await api.get(resource_path("v1", "pods", sandbox.pod_namespace), labelSelector=selector, limit="2")
-    pods = (listing or {}).get("items", [])
+    pages = api.pages(resource_path("v1", "pods", sandbox.pod_namespace), labelSelector=selector, fieldSelector=_ALIVE)
+    pods = [pod async for page in pages for pod in page["items"]]
     if len(pods) != 1:
         raise EnforcerError(f"{'more than one' if pods else 'no'} pod has the label {selector}")
     metadata = pods[0]["metadata"]

@@ -1,5 +1,6 @@
 """Secrets, which the configuration names but never holds."""
 
+import codecs
 import os
 from typing import Any
 
@@ -52,8 +53,14 @@ class Secret(Typed):
 
     def _text(self) -> str:
         try:
-            return self.file.read_text("utf-8-sig") if self.file else os.environ.get(self.env or "", "")
+            return _decoded(self.file.read_bytes()) if self.file else os.environ.get(self.env or "", "")
         except OSError as error:
             raise SandlatchError(f"{self._place}: {error.strerror}") from None
         except UnicodeDecodeError:
             return ""
+
+
+def _decoded(data: bytes) -> str:
+    """PowerShell's `>` writes UTF-16."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n")

@@ -12,9 +12,12 @@ import msgspec
 import pytest
 from aiohttp import web
 
+from sandlatch.policy.opa import OpaClient
 from sandlatch.policy.routes import MAX_BODY_BYTES, policy_routes
 from sandlatch.policy.service import PolicyService
+from sandlatch.policy.state import Opinion
 from sandlatch.schemas.conclusions import new_incident
+from sandlatch.schemas.config.policy import Opa
 from sandlatch.schemas.errors import BadRecordError, SandlatchError
 from sandlatch.schemas.findings import Target
 from sandlatch.schemas.policy import decode_lease
@@ -169,6 +172,37 @@ async def test_a_real_opa_allows_asks_and_denies_and_its_absence_asks(tmp_path):
         assert [decision.outcome for decision in decisions] == ["leased", "asked", "refused"]
         assert all(decision.policy_version.endswith("+example-1") for decision in decisions)
         assert "could not be reached" in (await decided("pause")).reason
+
+
+ODD_REGO = """package odd
+reasons contains "on hold"
+reasons contains "too wide"
+gathered := {"verdict": "deny", "reason": reasons, "version": 3}
+torn := {"verdict": "allow"} if input.mode
+torn := {"verdict": "deny"} if input.mode
+"""
+
+
+@pytest.mark.services
+@in_a_loop
+async def test_a_real_opas_set_of_reasons_still_denies_and_its_error_is_quoted(tmp_path, monkeypatch):
+    async def opinion(document):
+        client = OpaClient(Opa(url=f"http://{address}/v1/data/odd/{document}", timeout="30s"))
+        answer = await client.ask({"mode": "enforce"})
+        await client.close()
+        return answer
+
+    address = f"127.0.0.1:{free_port()}"
+    (tmp_path / "odd.rego").write_text(ODD_REGO)
+    command = [program("opa"), "run", "--server", "--skip-version-check", f"--addr={address}", tmp_path / "odd.rego"]
+    with running(command, tmp_path / "opa.log"):
+        wait_for(lambda: httpx.get(f"http://{address}/health").is_success, "OPA")
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+        monkeypatch.setenv("no_proxy", "other.test")
+        gathered, torn = await opinion("gathered"), await opinion("torn")
+    assert gathered == Opinion("deny", "on hold; too wide", "3")
+    assert torn.verdict == "ask"
+    assert "500: complete rules must not produce multiple outputs" in torn.reason
 
 
 @in_a_loop

@@ -54,13 +54,14 @@ class PolicyClient:
 
     def _call(self, method: str, path: str, shape: type[Answer], body: Any = None) -> Answer:
         try:
-            response = httpx.request(
-                method,
-                f"{self._server}/v1/{path}",
-                content=None if body is None else msgspec.json.encode(body),
-                headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
-                timeout=_TIMEOUT_S,
-            )
+            # With a transport of its own, httpx ignores HTTP_PROXY. An egress proxy must not see the token.
+            with httpx.Client(timeout=_TIMEOUT_S, transport=httpx.HTTPTransport()) as direct:
+                response = direct.request(
+                    method,
+                    f"{self._server}/v1/{path}",
+                    content=None if body is None else msgspec.json.encode(body),
+                    headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
+                )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise SandlatchError(
                 f"{self._server}: {error or 'no answer'}; start `sandlatch run`, or name its address with --server"

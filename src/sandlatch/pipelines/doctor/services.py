@@ -11,6 +11,7 @@ from sandlatch.pipelines.flink import rest
 from sandlatch.pipelines.flink.submit import job_name
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.topics import Topic
+from sandlatch.policy.opa import complaint_in
 from sandlatch.schemas.config.kafka import FlinkConfig, KafkaConfig
 from sandlatch.schemas.config.policy import Opa
 from sandlatch.schemas.errors import SandlatchError
@@ -70,13 +71,14 @@ def check_opa(opa: Opa) -> Iterator[Check]:
     headers = {"Authorization": f"Bearer {opa.token.read()}"} if opa.token else {}
     place, cost = f"{opa.url.host}:{opa.url.port}{opa.url.path}", "until then, every request waits for a person"
     try:
-        response = httpx.post(str(opa.url), json={"input": {}}, headers=headers, timeout=TIMEOUT_S)
+        with httpx.Client(timeout=TIMEOUT_S, transport=httpx.HTTPTransport()) as direct:  # as the policy engine does
+            response = direct.post(str(opa.url), json={"input": {}}, headers=headers)
         answer = response.json() if response.is_success else None
     except (httpx.HTTPError, ValueError) as error:
         yield fail("opa", f"{place} does not answer: {error}", f"start OPA, or correct policy.opa.url; {cost}")
         return
     if not isinstance(answer, dict):
-        yield fail("opa", f"{place} answers {response.status_code}, and no decision", f"check policy.opa; {cost}")
+        yield fail("opa", f"{place} gives no decision: {complaint_in(response)}", f"check policy.opa; {cost}")
     elif "result" in answer:
         yield ok("opa", f"{place} gives decisions")
     else:

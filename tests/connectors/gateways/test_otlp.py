@@ -243,3 +243,13 @@ def test_envoys_openinference_spans(name):
     assert model.ai_model.name.startswith("gpt-")
     assert len(calls) == ("tools" in name)
     assert model.status_id == 2 if name == "bad-request" else model.unmapped.prompt
+
+
+def test_a_kind_of_value_from_a_later_version_is_ignored_and_a_whole_number_may_have_a_point():
+    one = span(1, {"gen_ai.request.model": "small"})
+    one["attributes"] += [
+        {"key": "later", "value": {"decimalValue": "1.5"}},
+        {"key": "gen_ai.usage.input_tokens", "value": {"intValue": 1e3}},
+    ]
+    [event] = events(mapped(traces(one)))
+    assert event.message_context.prompt_tokens == 1000

@@ -60,3 +60,9 @@ def test_the_recorded_openllmetry_body():
     outputs = read(shared("samples/gateway/openllmetry-traces.pb").read_bytes())
     assert kinds(outputs) == ["model_call", "tool_call", "tool_result", "model_call", "agent"]
     assert events(outputs)[1].unmapped.tool.command == "ls -la /app"
+
+
+def test_a_byte_that_is_not_utf8_costs_no_span():
+    request = traces(span(1, {"gen_ai.request.model": "sm?ll"}), span(2, ATTRIBUTES))
+    mended = decode_request(body_of(request).replace(b"sm?ll", b"sm\xffll"), "traces")
+    assert [event.ai_model.name for event in events(mapped(mended))] == ["sm\ufffdll", "small"]

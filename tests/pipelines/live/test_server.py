@@ -7,6 +7,7 @@ import subprocess
 
 import httpx
 import pytest
+from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
@@ -133,6 +134,8 @@ BODIES = {
     "gzip cut short": ("/v1/traces", "sensor", [ZIPPED[:-9]], "gzip", 400),
     "gzip that does not say so": ("/v1/falco", "falco", [gzip.compress(as_json(falco(1)))], "identity", 400),
     "an unknown encoding": ("/v1/traces", "sensor", [SPANS], "br", 415),
+    "a lone surrogate": ("/v1/traces", "sensor", [SPANS.replace(b"chat", rb"\ud800")], "identity", 200),
+    "two requests in one": ("/v1/traces", "sensor", [SPANS, SPANS], "identity", 400),
     "not JSON": ("/v1/traces", "sensor", [b"{"], "identity", 400),
     "a sensor that binds": ("/v1/falco", "falco", [as_json(BINDING)], "identity", 400),
     "an event among bindings": ("/v1/bindings", "launcher", [as_json([BINDING, falco(1)])], "identity", 400),
@@ -143,6 +146,13 @@ BODIES = {
 def test_bodies(run, path, name, chunks, encoding, status):
     response = run.post(path, name, content=iter(chunks), headers={"Content-Encoding": encoding})
     assert response.status_code == status, response.text
+
+
+def test_an_exporter_is_refused_with_a_status_in_its_own_encoding(run):
+    assert "token" in run.post("/v1/logs", json={}).json()["message"]
+    response = run.post("/v1/logs", "sensor", content=b"\xff", headers={"Content-Type": "application/x-protobuf"})
+    assert (response.status_code, response.headers["Content-Type"]) == (400, "application/x-protobuf")
+    assert "not an OTLP logs request" in Status.FromString(response.content).message
 
 
 def test_falco_can_give_its_token_as_the_password_in_a_url(run):

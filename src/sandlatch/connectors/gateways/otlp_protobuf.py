@@ -27,9 +27,15 @@ def decode_request(body: bytes, signal: Signal) -> Json:
     from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+    from sandlatch.connectors.gateways.protobuf_text import with_valid_text
+
     message, key = (TracesData, "resourceSpans") if signal == "traces" else (LogsData, "resourceLogs")
     try:
-        return {key: MessageToDict(message.FromString(body)).get(key, [])}
+        try:
+            request = message.FromString(body)
+        except (DecodeError, UnicodeDecodeError):
+            request = message.FromString(with_valid_text(body, message.DESCRIPTOR))
+        return {key: MessageToDict(request).get(key, [])}
     except (DecodeError, FormatError, ValueError, RecursionError):
         raise BadRecordError(f"this is not an OTLP {signal} request in protobuf, or it was cut short") from None
 

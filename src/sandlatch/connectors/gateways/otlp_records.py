@@ -1,6 +1,7 @@
 """Reads spans and log records out of OTLP's JSON form, as specified and as exporters really write it."""
 
 import base64
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ _SCOPES = (
     *("scopeLogs", "scope_logs", "instrumentationLibraryLogs", "instrumentation_library_logs"),
 )
 _DEEPEST_VALUE = 32
+_KNOWN_VALUE = re.compile(r"(string|bytes|bool|int|double|array|kvlist)(Value|_value)")
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error")
 
 
@@ -144,14 +146,16 @@ def _value(wrapped: object, depth: int) -> object:
                 return value
             case (("intValue" | "int_value"), str() | int()) if not isinstance(value, bool):
                 return _number(int, value)
+            case (("intValue" | "int_value"), float()) if value.is_integer():
+                return int(value)
             case (("doubleValue" | "double_value"), str() | int() | float()):
                 return _number(float, value)
             case (("arrayValue" | "array_value"), dict()):
                 return [_value(entry, depth + 1) for entry in items(value.get("values"), "values")]
             case (("kvlistValue" | "kvlist_value"), dict()):
                 return _attributes(value.get("values"), depth + 1)
-            case _ if kind.endswith(("Value", "_value")):
-                raise BadRecordError(f"an attribute's {kind[:20]} has the wrong type")
+            case _ if _KNOWN_VALUE.fullmatch(kind):  # any other is from a later version, and must be ignored
+                raise BadRecordError(f"an attribute's {kind} has the wrong type")
     return None
 
 

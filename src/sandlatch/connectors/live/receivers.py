@@ -1,6 +1,7 @@
 """The routes for sensors, gateways and launchers. A request is acknowledged only once its records are safe."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,7 +9,7 @@ from aiohttp import web
 
 from sandlatch.connectors.base import Output, Unreadable
 from sandlatch.connectors.decoder import reason_for
-from sandlatch.connectors.framing import plain_object
+from sandlatch.connectors.framing import lone_object
 from sandlatch.connectors.gateways.otlp import OtlpMapper
 from sandlatch.connectors.gateways.otlp_protobuf import Signal, decode_request
 from sandlatch.connectors.live import access
@@ -105,24 +106,47 @@ def receiver_routes(receivers: Sequence[Receiver]) -> list[web.RouteDef]:
 
 
 async def _dispatch(by_token: dict[bytes | None, Receiver], request: web.Request) -> web.Response:
+    try:
+        return await _receiver_of(by_token, request).receive(request)
+    except web.HTTPError as refusal:
+        if request.path not in _SIGNALS:
+            raise
+        return _otlp_refusal(request, refusal)
+
+
+def _receiver_of(by_token: dict[bytes | None, Receiver], request: web.Request) -> Receiver:
     receiver = by_token.get(access.offered_token(request))
     # Any web page can make a browser post to loopback. Browsers say so in this header, and sensors never send it.
     if receiver is None or (receiver.token is None and "Origin" in request.headers):
         raise access.unauthorized("the token of a source that may post here")
-    return await receiver.receive(request)
+    return receiver
+
+
+def _otlp_refusal(request: web.Request, refusal: web.HTTPError) -> web.Response:
+    """Exporters log the reason only from a `Status` in their own encoding, and drop a batch that gets 408."""
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
+
+    message = json.loads(refusal.text or "")["error"]
+    status = web.HTTPServiceUnavailable.status_code if isinstance(refusal, web.HTTPRequestTimeout) else refusal.status
+    headers = {name: refusal.headers[name] for name in ("Retry-After", "WWW-Authenticate") if name in refusal.headers}
+    if request.content_type != _PROTOBUF:
+        return web.json_response({"message": message}, status=status, headers=headers)
+    # On the wire this is a google.rpc.Status with only its message.
+    body = ExportTracePartialSuccess(error_message=message).SerializeToString()
+    return web.Response(body=body, status=status, headers=headers, content_type=_PROTOBUF)
 
 
 def _as_text(body: bytes) -> bytes:
     """A leading line break keeps the reader from taking it for an archive, which would get round the size limit."""
-    return body if body.startswith((b"{", b"[", b"\xef\xbb\xbf", b"\xff\xfe")) else b"\n" + body
+    return body if body.startswith((b"{", b"[", b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")) else b"\n" + body
 
 
 def _otlp_request(body: bytes, signal: Signal, content_type: str) -> dict[str, object]:
     if content_type == _PROTOBUF:
         return decode_request(body, signal)
-    record = plain_object(body)
-    if record is None:
-        raise BadRecordError(f"expected a JSON object, or protobuf with Content-Type: {_PROTOBUF}")
+    record = lone_object(body)
+    if isinstance(record, str):
+        raise BadRecordError(f"{record}; send JSON, or protobuf with Content-Type: {_PROTOBUF}")
     return record
 
 

@@ -56,6 +56,7 @@ SAVED = {
     **{f"array indented by {n}": json.dumps([None, *RECORDS], indent=n).encode() for n in (0, 4)},
     "array of lines": b"[" + b",\n".join(LINES) + b"]",
     "comments": each(b'# a note {"a": 1}\n  // another\n/* a third */ @ // {"b": 2}\n'),
+    "a code fence": b"```json\n" + CLEAN + b"```",
     "logrus": each(b'time="2026-03-01T10:00:00Z" level=info msg="Listening {"\n@\n'),
     "Falco's log": each(b"Sun Mar  1 10:00:00 2026: Falco version: 0.41.0\n@\n"),
     "JSON log": each(b'{"level":"info","msg":"started"}\n@\n'),

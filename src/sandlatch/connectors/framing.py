@@ -15,14 +15,11 @@ import msgspec
 
 from sandlatch.connectors import limits
 from sandlatch.connectors.wrappers import is_log_line
+from sandlatch.schemas.loose_json import COMMENT, STRING, STRINGS_AND_COMMENTS, strict_json
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT = r"(?:#|//)[^\r\n]*+|/\*(?:[^*\n]++|\*(?!/))*+\*/"
-_STRINGS_AND_COMMENTS = re.compile(rf"{_STRING}|(?P<extra>{_COMMENT})|/\*[^\n]*+")
-_STRINGS_AND_LAST_COMMAS = re.compile(_STRING + r"|(?P<extra>,)(?=\s*+[}\]])")
 _BINDING_KEY = re.compile(r'"binding"\s*+:', re.IGNORECASE)
-_BRACES = re.compile(_STRING + r"|[{}]")
-_SPACING = re.compile(rf"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[)|{_COMMENT})*+")
+_BRACES = re.compile(STRING + r"|[{}]")
+_SPACING = re.compile(rf"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[)|{COMMENT})*+")
 _OPENING = re.compile(rb"[\s\x00\x1e]*+(?:[\[,]\s*+)?\{")
 _NEXT_OBJECT = re.compile(r'(?<!:)(?<!: )\{\s*+"')
 _SURROGATES = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
@@ -58,7 +55,7 @@ class Framer:
             yield Frame(number, f"the line is longer than {limits.MAX_LINE_BYTES // limits.MIB} MiB", line)
             return
         text = line.lstrip()
-        if not text or is_log_line(line) or (text.startswith((b"#", b"//")) and b"\r" not in text):
+        if not text or is_log_line(line) or (text.startswith((b"#", b"//", b"```")) and b"\r" not in text):
             return
         indent = len(line) - len(text)
         opens = _OPENING.match(text) is not None
@@ -82,7 +79,7 @@ class Framer:
         self._indented |= indent > self._indent
         self._wants_value = line.rstrip().endswith((b"[", b",", b":"))
         if b"{" in line or b"}" in line:
-            bare = "" if _too_many_values(line) else _STRINGS_AND_COMMENTS.sub("", line.decode("latin-1"))
+            bare = "" if _too_many_values(line) else STRINGS_AND_COMMENTS.sub("", line.decode("latin-1"))
             self._depth += bare.count("{") - bare.count("}")
 
     def flush(self) -> Iterator[Frame]:
@@ -133,7 +130,7 @@ def _parse(number: int, data: bytes) -> Iterator[Frame]:
     # Sensors copy bytes from workloads, so a record must not be lost to one that is not Unicode.
     text = _SURROGATES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], data.decode(errors="replace"))
     if len(text) <= _MAX_TYPED_CHARACTERS and _BINDING_KEY.search(text):
-        text = _STRINGS_AND_LAST_COMMAS.sub(_blanked, _STRINGS_AND_COMMENTS.sub(_blanked, text))
+        text = strict_json(text)
     counted = item = 0
     salvaged = False
     for start, end, record in _values(text):
@@ -141,11 +138,6 @@ def _parse(number: int, data: bytes) -> Iterator[Frame]:
         number, counted, item = number + newlines, start, 1 if newlines else item + 1
         yield Frame(number, record, text[start : min(end, start + limits.EXCERPT_BYTES)].encode(), item, salvaged)
         salvaged = isinstance(record, str) or (salvaged and text.startswith(("}", "]"), end))
-
-
-def _blanked(token: re.Match[str]) -> str:
-    """With spaces, so that the positions in messages stay right."""
-    return " " * len(token[0]) if token["extra"] else token[0]
 
 
 def _values(text: str) -> Iterator[tuple[int, int, dict[str, Any] | str]]:

@@ -83,10 +83,13 @@ class Content:
         return io.BufferedReader(_ChunkReader(self.chunks), CHUNK_BYTES)
 
     def as_utf8(self) -> Iterator[bytes]:
-        for start, encoding in _WIDE_ENCODINGS:
-            if start.match(self.head):
-                return (text.encode() for text in codecs.iterdecode(self.chunks, encoding, errors="replace"))
+        if encoding := wide_encoding(self.head):
+            return (text.encode() for text in codecs.iterdecode(self.chunks, encoding, errors="replace"))
         return self.chunks
+
+
+def wide_encoding(head: bytes) -> str | None:
+    return next((encoding for start, encoding in _WIDE_ENCODINGS if start.match(head)), None)
 
 
 def _slices(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

@@ -4,19 +4,22 @@ import ipaddress
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from sandlatch.schemas import names
 from sandlatch.schemas.objects import FrozenShape
-from sandlatch.schemas.typed import AnyCase, Many, TimeNs, Typed
+from sandlatch.schemas.typed import AnyCase, Many, T, TimeNs, Typed
 
 BINDING_VERSION = 1
 SIGHTING_VERSION = 1
 
+_CGROUP = re.compile(r"(?:.*/)?(?:docker|cri-containerd|crio|libpod)-([0-9a-f]{64})(?:\.scope)?")
+
 
 def _address(text: str) -> str:
     try:
-        address = names.address(text.partition("/")[0])  # `ip addr` and CNI results give the prefix length too
+        # `ip addr` and CNI results give the prefix length too, and `ss` the port.
+        address = names.address(names.split_host_port(text.partition("/")[0])[0])
         network = ipaddress.ip_network(text, strict=False) if "/" in text else None
     except ValueError:
         raise ValueError(f"{text[:60]!r} is not an IP address") from None
@@ -33,10 +36,27 @@ def _trace(text: str) -> str:
 
 
 def _container(text: str) -> str:
-    container = names.container_id(text)
+    scope = _CGROUP.fullmatch(text)
+    container = names.container_id(scope[1] if scope else text)
     if not container:
         raise ValueError("a container id cannot be empty")
+    if container.endswith(("...", "\u2026")):
+        container = names.container_id(container.rstrip(".\u2026"))
+        if len(container) < names.CONTAINER_DIGITS:
+            raise ValueError(f"{text[:60]!r} is cut short; give at least {names.CONTAINER_DIGITS} digits")
     return container
+
+
+def _separated(value: object) -> object:
+    """As `hostname -I` and `docker ps -q` print several. No id holds a space or a comma."""
+    return value.replace(",", " ").split() or value if isinstance(value, str) else value
+
+
+def _label(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+_Ids = Annotated[Many[T], BeforeValidator(_separated)]
 
 
 class Pod(Typed):
@@ -49,6 +69,10 @@ class Pod(Typed):
     def _from_text(cls, data: Any) -> Any:
         if isinstance(data, str):
             namespace, _, name = data.rpartition("/")
+            if namespace.lower() in ("pod", "pods"):  # as `kubectl get -o name` prints it
+                raise ValueError(
+                    f"{data[:60]!r} has no namespace; write NAMESPACE/NAME, or the keys namespace and name"
+                )
             return {"namespace": namespace or "default", "name": name}
         return data
 
@@ -66,16 +90,16 @@ class Binding(Typed):
     cohort: str | None = None
     session: str | None = None
     task: str | None = None
-    traces: Many[Annotated[str, AfterValidator(_trace)]] = ()
-    containers: Many[Annotated[str, AfterValidator(_container)]] = ()
-    addresses: Many[Annotated[str, AfterValidator(_address)]] = ()
+    traces: _Ids[Annotated[str, AfterValidator(_trace)]] = ()
+    containers: _Ids[Annotated[str, AfterValidator(_container)]] = ()
+    addresses: _Ids[Annotated[str, AfterValidator(_address)]] = ()
     pod: Pod | None = None
     image: str | None = None
     node: str | None = None
     """Whose enforcer acts."""
     network: str | None = None
     """The scope of its addresses."""
-    labels: dict[str, str] = {}
+    labels: dict[str, Annotated[str, BeforeValidator(_label)]] = {}
     tenant: str | None = None
     owner: str | None = None
     parent: str | None = None

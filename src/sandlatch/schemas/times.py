@@ -1,6 +1,7 @@
 """Times and durations as integer nanoseconds, since `datetime` stops at microseconds."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -14,22 +15,45 @@ END_OF_TIME = 2**63 - 1
 """Later than any event. As a watermark it settles everything."""
 
 _EARLIEST, _LATEST = 0, 7_258_118_400 * SECOND  # 1970 to 2200
+_LONGEST_TYPED = 100
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME = re.compile(
     r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d(?::\d\d)?)(?:[.,](\d+))? ?([Zz]|UTC|GMT|[+-]\d\d(?::?\d\d)?)?(?: UTC)?", re.ASCII
 )
 _NUMBER = re.compile(r"\d+(\.\d+)?", re.ASCII)
-_DURATION_PART = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*,?", re.ASCII)
-_ISO_DURATION = re.compile(r"p(?:([\d.]+)d)?(?:t(?:([\d.]+)h)?(?:([\d.]+)m)?(?:([\d.]+)s)?)?")
+_LIKE_A_DATE = re.compile(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?", re.ASCII)
+_RESPELLINGS = (
+    (r"\s+", " "),
+    (r"^[A-Za-z]{3},? (?=\d)| m=[+-][\d.]+$", ""),  # a weekday; Go's monotonic clock
+    (r"^(\d{4})[/.](\d\d?)[/.]", r"\1-\2-"),
+    (r"(?i)(?:UTC|GMT)(?=[+-]\d)", ""),
+    (r"(?<=[+-]\d{4}) \(?[A-Za-z ]+\)?$", ""),  # the zone's name after its offset
+    (r"(?i)\b(?:UTC|GMT)\b|(?<=[\d ])Z$", "+0000"),
+)
+_LAYOUTS = (
+    "%d %b %Y %H:%M:%S %z",  # mail, HTTP and kubectl describe
+    "%d %b %Y %I:%M:%S %p %z",  # date, in its several locales
+    "%a %b %d %H:%M:%S %z %Y",
+    "%a %b %d %I:%M:%S %p %z %Y",
+    "%a %b %d %Y %H:%M:%S %z",  # JavaScript
+    "%Y%m%dT%H%M%S%z",
+    *(f"%Y-%m-%d{gap}%H:%M{seconds}{space}%z" for gap in "T " for seconds in ("", ":%S") for space in ("", " ")),
+)
+_CLOCK_DURATION = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
+_DURATION_PART = re.compile(r"\s*(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*,?(?:\s*and\b)?", re.ASCII)
+_ISO_DURATION = re.compile(r"p(?:([\d.]+)w)?(?:([\d.]+)d)?(?:t(?:([\d.]+)h)?(?:([\d.]+)m)?(?:([\d.]+)s)?)?")
 _UNITS = {
     spelling: size
     for size, spellings in {
+        1: "ns",
+        1000: "us",
         MILLISECOND: "ms msec millisecond milliseconds",
         SECOND: "s sec secs second seconds",
         MINUTE: "m min mins minute minutes",
         HOUR: "h hr hrs hour hours",
         DAY: "d day days",
-        7 * DAY: "w week weeks",
+        7 * DAY: "w wk wks week weeks",
+        365 * DAY: "y yr yrs year years",
     }.items()
     for spelling in spellings.split()
 }
@@ -76,17 +100,47 @@ def parse_time(value: object) -> int:
     return checked_time(int(whole + fraction[:places].ljust(places, "0")))
 
 
+def parse_typed_time(value: object) -> int:
+    """Also as `date`, kubectl and common languages print a time. No zone, and no order of day and month, is guessed."""
+    if _LIKE_A_DATE.fullmatch(text := str(value).strip()):
+        raise ValueError(f"{text} could be a date or a Unix time; write it like 2026-01-31T09:30:00Z")
+    try:
+        return parse_time(value)
+    except ValueError:
+        if not isinstance(value, str) or len(value) > _LONGEST_TYPED:
+            raise
+        for pattern, replacement in _RESPELLINGS:
+            text = re.sub(pattern, replacement, text)
+        if _TIME.fullmatch(text):
+            return parse_rfc3339(text)
+        for layout in _LAYOUTS:
+            with suppress(ValueError):
+                return parse_rfc3339(datetime.strptime(text, layout).isoformat())  # noqa: DTZ007 (each has %z)
+        raise
+
+
 def parse_duration(value: object) -> int:
-    """Read `90s`, `1h30m`, `15 minutes`, `PT15M` or a number of seconds. Raises ValueError."""
-    text = str(value).strip().lower()
+    """Read `90s`, `1h30m`, `15 minutes`, `PT15M`, `00:15:00` or a number of seconds. Raises ValueError."""
+    text = " ".join(str(value).lower().split())
     if _NUMBER.fullmatch(text):
-        return round(float(text) * SECOND)
-    if (iso := _ISO_DURATION.fullmatch(text)) and any(iso.groups()):
-        text = "".join(amount + unit for amount, unit in zip(iso.groups(), "dhms", strict=True) if amount)
-    parts = _DURATION_PART.findall(text)
+        text += "s"
+    elif clock := _CLOCK_DURATION.fullmatch(text):
+        text = clock.expand(r"\1h\2m\3s")
+    elif (iso := _ISO_DURATION.fullmatch(text)) and any(iso.groups()):
+        text = "".join(amount + unit for amount, unit in zip(iso.groups(), "wdhms", strict=True) if amount)
+    parts = _DURATION_PART.findall(text) if len(text) <= _LONGEST_TYPED else []
     if not parts or _DURATION_PART.sub("", text) or any(unit not in _UNITS for _, unit in parts):
-        raise ValueError(f"{str(value)[:40]!r} is not a duration; write it like 30s, 15m or 1h30m")
+        raise ValueError(f"{str(value)[:40]!r} is not a duration; write it like 30s, 15m, 1h30m or 90d")
     return sum(round(float(amount) * _UNITS[unit]) for amount, unit in parts)
+
+
+def parse_retention(value: object) -> int:
+    """A duration after which records are deleted. `30` may be meant as days, and `6m` as months."""
+    if unclear := re.fullmatch(r"([\d.]+) ?(m?)", str(value).strip().lower()):
+        amount = unclear[1]
+        fix = f"write {amount}min for minutes, and months in days" if unclear[2] else f"give a unit, as in {amount}d"
+        raise ValueError(f"{str(value)[:40]!r} is ambiguous; {fix}")
+    return parse_duration(value)
 
 
 def format_time(time_ns: int) -> str:

@@ -16,9 +16,14 @@ from pydantic import (
 )
 
 from sandlatch.schemas.destinations import Destination
-from sandlatch.schemas.times import MILLISECOND, format_time, parse_duration, parse_time
+from sandlatch.schemas.times import MILLISECOND, format_time, parse_duration, parse_retention, parse_typed_time
 
 T = TypeVar("T")
+
+_PLAINER = {
+    "missing": "this key is required",
+    **dict.fromkeys(("model_type", "dict_type"), "expected keys with values, as in `key: value`"),
+}
 
 
 class Typed(BaseModel):
@@ -68,15 +73,15 @@ def _destination(value: object) -> Destination:
 
 
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+_AS_MILLISECONDS = PlainSerializer(lambda ns: f"{ns // MILLISECOND}ms")
 
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 """A list, for which a single value may stand."""
 AnyCase = Annotated[T, BeforeValidator(_lower)]
-TimeNs = Annotated[int, PlainValidator(parse_time), PlainSerializer(format_time), _TEXT_OR_NUMBER]
-DurationNs = Annotated[
-    int, PlainValidator(parse_duration), PlainSerializer(lambda ns: f"{ns // MILLISECOND}ms"), _TEXT_OR_NUMBER
-]
+TimeNs = Annotated[int, PlainValidator(parse_typed_time), PlainSerializer(format_time), _TEXT_OR_NUMBER]
+DurationNs = Annotated[int, PlainValidator(parse_duration), _AS_MILLISECONDS, _TEXT_OR_NUMBER]
 """Typed as `30s` or a number of seconds, held as nanoseconds."""
+RetentionNs = Annotated[int, PlainValidator(parse_retention), _AS_MILLISECONDS, WithJsonSchema({"type": "string"})]
 DestinationPattern = Annotated[
     Destination, PlainValidator(_destination), PlainSerializer(str), WithJsonSchema({"type": "string"})
 ]
@@ -88,5 +93,8 @@ def problems(error: ValidationError) -> Sequence[str]:
     for problem in error.errors():
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
         message = problem["msg"].removeprefix("Value error, ")
+        message = _PLAINER.get(problem["type"], message)
+        if problem["type"] == "string_type" and isinstance(problem["input"], bool):
+            message = "expected text; put it in quotes"
         lines.append(f"{place}: {message}" if place else message)
     return lines

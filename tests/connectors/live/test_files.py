@@ -9,7 +9,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from sandlatch.connectors.live import binding_files
 from sandlatch.connectors.live.base import Feed
+from sandlatch.connectors.live.binding_files import BindingFiles
 from sandlatch.connectors.live.files import Follower
 from sandlatch.connectors.live.parsers import Captures, JsonLines
 from sandlatch.connectors.normalizer import Normalizer
@@ -18,12 +20,15 @@ from sandlatch.schemas.config.sources import FileSource
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.reject import Reject
 from tests.support.live import Collector, falco
+from tests.support.policy import in_a_loop
 from tests.support.world import LIVE
 
 
 @asynccontextmanager
 async def following(pattern, sink, state, form=JsonLines):
-    feed = Feed(FileSource(type="file", paths=[pattern]), RedactionConfig(), sink)
+    feed = Feed(
+        FileSource(type="bindings_file" if form is BindingFiles else "file", paths=[pattern]), RedactionConfig(), sink
+    )
     task = asyncio.create_task(Follower([pattern], form(feed), feed, state / "positions.json").run())
     try:
         yield
@@ -151,3 +156,25 @@ def test_a_growing_capture_gives_what_the_whole_file_does_and_only_once(tmp_path
 
     asyncio.run(scenario())
     assert sorted(event.metadata.uid for event in sink.outputs) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@in_a_loop
+async def test_typed_bindings_are_followed_in_any_layout_and_a_slip_is_reported(tmp_path, encoding, monkeypatch):
+    def add(text):
+        with path.open("a", encoding=encoding, newline="\r\n") as file:
+            file.write(text)
+
+    path, sink = tmp_path / "bindings.json", Collector()
+    add('// mine\n{"binding": 1, "workload": "a"}\n{\n  "binding": 1,\n  "work')
+    async with following(path, sink, tmp_path, BindingFiles):
+        await sink.holds(1)
+    async with following(path, sink, tmp_path, BindingFiles):
+        add('load": "b",\n}')
+        await sink.holds(2)
+        monkeypatch.setattr(binding_files, "PATIENCE_S", 0)
+        add('\n{"binding": 1, "workload": "open"\n')
+        await sink.holds(3)
+    *bindings, reject = sink.outputs
+    assert [binding.workload for binding in bindings] == ["a", "b"]
+    assert (reject.position, reject.reason) == ("line 7", "the record is cut short")

@@ -180,14 +180,14 @@ def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], lake: LakeOption
 
 def _moment_ns(typed: str | None, option: str) -> int | None:
     """A time, a day in UTC, or a duration before now."""
-    from sandlatch.schemas.times import parse_duration, parse_time
+    from sandlatch.schemas.times import parse_duration, parse_typed_time
 
     if typed is None:
         return None
     try:
-        if typed.strip()[-1:].isalpha() and "-" not in typed:
+        if typed.strip()[-1:].isalpha() and not {"-", ":"} & set(typed):
             return time.time_ns() - parse_duration(typed)
-        return parse_time(f"{typed}T00:00Z" if len(typed) == 10 and typed.count("-") == 2 else typed)
+        return parse_typed_time(f"{typed}T00:00Z" if len(typed) == 10 and typed.count("-") == 2 else typed)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
 

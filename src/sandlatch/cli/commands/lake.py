@@ -41,13 +41,11 @@ def retain(
     """Delete old records, sparing what an open incident cites."""
     from sandlatch.lake import upkeep
     from sandlatch.schemas.config import load_config
-    from sandlatch.schemas.times import parse_duration
+    from sandlatch.schemas.times import parse_retention
 
     settings = load_config(config).lake
-    if keep is not None and keep.strip().replace(".", "").isdigit():  # 30 would be seconds, and most of the lake
-        raise typer.BadParameter(f"give a unit, as in {keep}d", param_hint="--keep")
     try:
-        keep_ns = settings.retention if keep is None else parse_duration(keep)
+        keep_ns = settings.retention if keep is None else parse_retention(keep)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--keep") from None
     if keep_ns is None:

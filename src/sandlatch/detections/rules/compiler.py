@@ -13,27 +13,17 @@ from sandlatch.detections.rules.documents import COMPARISONS, LEVELS, Correlatio
 from sandlatch.detections.rules.fields import check_field
 from sandlatch.detections.rules.literals import needs_of
 from sandlatch.detections.rules.logsources import LOGSOURCES, PROCESS_CREATION, PRODUCTS, SERVICES, reads_shell
+from sandlatch.schemas.documents import CarefulLoader, DocumentError, decoded, unpasted
 from sandlatch.schemas.findings import Action, Basis, Signature
 from sandlatch.schemas.typed import problems
 
 _TECHNIQUE = re.compile(r"(attack|atlas)\.(?:aml\.)?(t\d{4}(?:\.\d{3})?)")
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key: YAML would drop the first `Args|contains`, and the rule would match more than it says."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
 def compile_file(content: bytes, stem: str, placeholders: sigma.Placeholders) -> list[Compiled]:
     """Raises RuleError. `stem` names a rule that has neither an id nor a name."""
     try:
-        documents = [each for each in yaml.load_all(content, _Loader) if each is not None]
+        documents = [each for each in yaml.load_all(unpasted(decoded(content)), CarefulLoader) if each is not None]
         if not documents or not all(isinstance(each, dict) for each in documents):
             raise RuleError("not a Sigma rule, which has a title, a logsource and a detection")
         stems = [stem, *(f"{stem}-{number}" for number in range(2, len(documents) + 1))]
@@ -41,11 +31,9 @@ def compile_file(content: bytes, stem: str, placeholders: sigma.Placeholders) ->
             _compile(Document.model_validate(each), name, placeholders)
             for each, name in zip(documents, stems, strict=True)
         ]
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise RuleError(f"{line}not valid YAML: {error.problem}") from None
-    except yaml.YAMLError:
-        raise RuleError("not text in UTF-8 or UTF-16; save it as UTF-8") from None
+    except (yaml.YAMLError, DocumentError) as error:
+        fault = error if isinstance(error, DocumentError) else DocumentError.of(error)
+        raise RuleError(f"line {fault.line}: {fault}" if fault.line else str(fault)) from None
     except ValidationError as error:
         raise RuleError("; ".join(problems(error))) from None
     except RecursionError:

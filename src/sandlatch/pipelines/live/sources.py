@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from sandlatch.connectors.live.base import Feed, Sink
+from sandlatch.connectors.live.binding_files import BindingFiles
 from sandlatch.connectors.live.files import Follower
 from sandlatch.connectors.live.interface import Capture, open_interface
 from sandlatch.connectors.live.parsers import Captures, JsonLines
@@ -66,7 +67,8 @@ def _reader(
     if isinstance(source, InterfaceSource):
         return Capture(_packet_socket(source), node, feed).run
     if isinstance(source, FileSource):
-        form = Captures(feed) if source.type == "captures" else JsonLines(feed)
+        lines = BindingFiles if source.type == "bindings_file" else JsonLines
+        form = Captures(feed) if source.type == "captures" else lines(feed)
         return Follower(source.paths, form, feed, state_folder() / "positions" / f"{source.label}.json").run
     if isinstance(source, PodSource):
         return PodWatch(source, feed).run

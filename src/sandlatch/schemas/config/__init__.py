@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import yaml
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from sandlatch.schemas.config.capture import CaptureConfig
@@ -18,6 +16,7 @@ from sandlatch.schemas.config.policy import PolicyConfig
 from sandlatch.schemas.config.redaction import RedactionConfig
 from sandlatch.schemas.config.rules import RulesConfig
 from sandlatch.schemas.config.sources import ServerConfig, Source, TelemetryConfig
+from sandlatch.schemas.documents import DocumentError, read_settings
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.scope import DEFAULT_COHORT
 from sandlatch.schemas.typed import Many, Typed, problems
@@ -65,7 +64,17 @@ class Config(Typed):
         return lake.model_copy(update={"attachments": tuple(dict.fromkeys((*lake.attachments, capture.folder)))})
 
     def cohort(self, name: str) -> Cohort:
-        return self.cohorts.get(name) or self.cohorts.get(DEFAULT_COHORT) or _UNDECLARED
+        """Letter case does not count, or `Coding` in a binding would silently escape the mode of `coding`."""
+        if not self.cohorts:
+            return _UNDECLARED
+        return self.cohorts.get(name) or self._in_any_case(name) or self._in_any_case(DEFAULT_COHORT) or _UNDECLARED
+
+    def _in_any_case(self, name: str) -> Cohort | None:
+        folded = name.casefold()
+        for declared, cohort in self.cohorts.items():
+            if declared.casefold() == folded:
+                return cohort
+        return None
 
     def with_rules(self, paths: Iterable[Path], *, builtin: bool = True) -> "Config":
         """Apply the command line's `--rules` and `--no-builtin-rules`."""
@@ -73,33 +82,18 @@ class Config(Typed):
         return self.model_copy(update={"rules": self.rules.model_copy(update=changes)})
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML would settle by silently dropping the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def load_config(path: Path | None) -> Config:
     """Read a YAML or JSON configuration; with no path, the defaults. Relative paths in it start at its folder."""
     if path is None:
         return Config()
     try:
-        data = yaml.load(path.read_bytes(), _Loader)
+        data = read_settings(path.read_bytes(), is_json=path.suffix.lower() == ".json")
         return Config.model_validate(data, context={BASE_FOLDER: path.resolve().parent})
     except OSError as error:
         raise SandlatchError(f"{path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; if a value starts with *, put it in quotes" if "alias" in f"{error.context} {error.problem}" else ""
-        raise SandlatchError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
-    except yaml.YAMLError:
-        raise SandlatchError(f"{path}: not text in UTF-8 or UTF-16; save it as UTF-8") from None
+    except DocumentError as error:
+        raise SandlatchError(f"{path}{f', line {error.line}' if error.line else ''}: {error}") from None
     except ValidationError as error:
         raise SandlatchError("\n".join(f"{path}: {problem}" for problem in problems(error))) from None
+    except ValueError as error:  # such as a number of thousands of digits
+        raise SandlatchError(f"{path}: {error}") from None

@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import Field, ValidationInfo, field_validator
 
 from sandlatch.schemas.config.paths import BASE_FOLDER, ConfigPath
-from sandlatch.schemas.typed import DurationNs, Many, Typed
+from sandlatch.schemas.typed import Many, RetentionNs, Typed
 
 
 class LakeConfig(Typed):
     location: Annotated[str, Field(min_length=1)] | None = None
     """Where a live run writes: a folder, or `s3://bucket/prefix`."""
-    retention: Annotated[DurationNs, Field(gt=0)] | None = None
+    retention: Annotated[RetentionNs, Field(gt=0)] | None = None
     """How long records are kept, by their own time. With none, for ever."""
     signing_key: ConfigPath | None = None
     """An Ed25519 private key in PEM. With none, one is made in the state folder."""

@@ -1,12 +1,12 @@
 """Secrets, which the configuration names but never holds."""
 
-import codecs
 import os
 from typing import Any
 
 from pydantic import model_validator
 
 from sandlatch.schemas.config.paths import ConfigPath
+from sandlatch.schemas.documents import DocumentError, decoded
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.typed import Typed
 
@@ -53,14 +53,8 @@ class Secret(Typed):
 
     def _text(self) -> str:
         try:
-            return _decoded(self.file.read_bytes()) if self.file else os.environ.get(self.env or "", "")
+            return decoded(self.file.read_bytes()) if self.file else os.environ.get(self.env or "", "")
         except OSError as error:
             raise SandlatchError(f"{self._place}: {error.strerror}") from None
-        except UnicodeDecodeError:
+        except DocumentError:
             return ""
-
-
-def _decoded(data: bytes) -> str:
-    """PowerShell's `>` writes UTF-16."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n")

@@ -123,7 +123,7 @@ class ServerConfig(Typed):
     @classmethod
     def _host_and_port(cls, listen: str) -> str:
         host, _, port = listen.rpartition(":")
-        if not host or not port.isdecimal() or int(port) > 65535:
+        if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
             raise ValueError("expected host:port, such as 127.0.0.1:4318 or 0.0.0.0:4318")
         return listen
 

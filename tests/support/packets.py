@@ -4,6 +4,8 @@ import io
 import ipaddress
 import struct
 
+from msgspec.structs import astuple
+
 from sandlatch.connectors.base import Draft
 from sandlatch.connectors.packets.frames import Frame
 from sandlatch.connectors.packets.reader import CaptureReader
@@ -121,7 +123,7 @@ class Talk:
 
 def pcap(frames, order="<", nano=False):
     parts = [struct.pack(order + "IHH8xII", 0xA1B23C4D if nano else 0xA1B2C3D4, 2, 4, 262144, frames[0].link_type)]
-    for time_ns, _, data, length in frames:
+    for time_ns, _, data, length in map(astuple, frames):
         seconds, fraction = divmod(time_ns, SECOND)
         parts += struct.pack(order + "4I", seconds, fraction // (1 if nano else 1000), len(data), length), data
     return b"".join(parts)
@@ -138,7 +140,7 @@ def pcapng(frames, order="<", resolution=9, offset_s=0):
     per_second = 2 ** (resolution & 0x7F) if resolution & 0x80 else 10**resolution
     interface = struct.pack(order + "H6xHHB3xHHq4x", frames[0].link_type, 9, 1, resolution, 14, 8, offset_s)
     parts = [block(0x0A0D0D0A, struct.pack(order + "IHHq", 0x1A2B3C4D, 1, 0, -1), order), block(1, interface, order)]
-    for time_ns, _, data, length in frames:
+    for time_ns, _, data, length in map(astuple, frames):
         high, low = divmod((time_ns - offset_s * SECOND) * per_second // SECOND, 2**32)
         parts.append(block(6, struct.pack(order + "5I", 0, high, low, len(data), length) + data, order))
     return b"".join(parts)

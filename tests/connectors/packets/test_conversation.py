@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from sandlatch.connectors.packets.dns import parse_dns
 from tests.support import packets as p
@@ -160,7 +161,7 @@ def test_an_odd_method_and_a_traceparent_are_kept():
 
 def test_snapped_packets_keep_their_sizes_and_what_was_captured_of_each_request():
     head = GET[:-2] + b"Cookie: " + b"c" * 200 + b"\r\n\r\n"
-    frames = [frame._replace(data=frame.data[:128]) for frame in talk_of(head, OK, head)]
+    frames = [replace(frame, data=frame.data[:128]) for frame in talk_of(head, OK, head)]
     assert [request.url.hostname for request in p.requests(frames)] == ["files.example.test"] * 2
     assert p.bytes_sent(frames) == 2 * len(head)
 

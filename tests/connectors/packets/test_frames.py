@@ -2,6 +2,7 @@ import io
 import struct
 
 import pytest
+from msgspec.structs import replace
 
 from sandlatch.connectors.base import Unreadable
 from sandlatch.connectors.packets.frames import is_capture, read_frames
@@ -33,7 +34,7 @@ def test_every_way_of_writing_a_capture_gives_the_same_frames(name):
 
 
 def test_a_resolution_may_be_a_power_of_two():
-    frame = FRAMES[0]._replace(time_ns=START_NS + 500_000_000)
+    frame = replace(FRAMES[0], time_ns=START_NS + 500_000_000)
     assert frames_of(pcapng([frame], resolution=0x8A)) == [frame]
 
 
@@ -59,7 +60,7 @@ def test_a_huge_length_is_refused_without_being_read():
 
 @pytest.mark.parametrize("write", [pcap, pcapng])
 def test_a_packet_over_the_limit_costs_only_itself(write):
-    refused, *rest = frames_of(write([FRAMES[0]._replace(data=bytes(17 << 20), length=17 << 20), *FRAMES]))
+    refused, *rest = frames_of(write([replace(FRAMES[0], data=bytes(17 << 20), length=17 << 20), *FRAMES]))
     assert ("over the limit" in refused.reason, rest) == (True, FRAMES)
 
 

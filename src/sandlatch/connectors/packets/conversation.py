@@ -35,7 +35,7 @@ _UPGRADES = {"websocket": "websocket", "h2c": "http", "spdy/3.1": "spdy"}
 
 
 class Conversation:
-    def __init__(self, *, from_start: bool) -> None:
+    def __init__(self, from_start: bool) -> None:
         self.protocol: str | None = None
         self.tls: Tls | None = None
         self.extra: dict[str, Any] = {}
@@ -44,12 +44,11 @@ class Conversation:
         self._tunnels = 0
         self._heads: list[bytes] | None = [b"", b""]
         """What each side has said, until the protocol is named."""
-        self._http: list[HttpStream] = []
-        self._dns: list[DnsStream] = []
-        self._hellos: list[Hello] = []
-        self._banners: list[bytes] = []
+        self._http: Sequence[HttpStream] = ()
+        self._dns: Sequence[DnsStream] = ()
+        self._hellos: Sequence[Hello] = ()
+        self._banners: list[bytes] | None = None
 
-    @property
     def held(self) -> int:
         held = len(self._http[OPENER].unanswered) * _ASKED_BYTES if self._http else 0
         for stream in self._http or self._dns:
@@ -58,7 +57,6 @@ class Conversation:
             held += hello.held
         return held
 
-    @property
     def is_classified(self) -> bool:
         """Whether more of the opener's bytes would add nothing to its name."""
         if self._heads is not None:
@@ -92,7 +90,7 @@ class Conversation:
         if self._dns:
             return self._dns[side].feed(piece)
         if self._banners:
-            self._read_banner(side, piece)
+            self._read_banner(self._banners, side, piece)
         elif self._hellos:
             if not self._hellos[side].done:
                 self._note_hello(self._hellos[side].feed(piece))
@@ -105,10 +103,10 @@ class Conversation:
         messages: list[Message] = []
         if self._http and self._http[OPENER].paused and self._http[OPENER].buffer:
             messages += self._open_tunnel(None)
-        if self._heads is not None and self._from_start:
+        if self._heads is not None and self._from_start and any(self._heads):
             messages += self._begin(name_stream(*self._heads, ended=True), self._heads)
-        for side in (OPENER, RESPONDER):
-            messages += self._skip(side, MAX_HEAD_BYTES)
+        messages += self._skip(OPENER, MAX_HEAD_BYTES)
+        messages += self._skip(RESPONDER, MAX_HEAD_BYTES)
         return messages
 
     def _classify(self, heads: list[bytes], side: int, data: bytes) -> Sequence[Message]:
@@ -135,7 +133,11 @@ class Conversation:
         return self._replay(heads)
 
     def _replay(self, heads: list[bytes]) -> list[Message]:
-        return [message for side, head in enumerate(heads) if head for message in self.feed(side, head)]
+        messages: list[Message] = []
+        for side in (OPENER, RESPONDER):
+            if heads[side]:
+                messages += self.feed(side, heads[side])
+        return messages
 
     def _skip(self, side: int, missing: int) -> Sequence[Message]:
         if self._heads is not None:  # with a hole in it, a start that fits nothing proves nothing
@@ -182,11 +184,11 @@ class Conversation:
         if hello:  # the client names the server, and the server then picks the version
             self.tls = Tls(hello.version, (self.tls.sni if self.tls else None) or hello.sni)
 
-    def _read_banner(self, side: int, data: bytes) -> None:
-        banner = self._banners[side]
+    def _read_banner(self, banners: list[bytes], side: int, data: bytes) -> None:
+        banner = banners[side]
         if b"\n" in banner or len(banner) >= _MAX_BANNER_BYTES:
             return
-        banner = self._banners[side] = (banner + data)[:_MAX_BANNER_BYTES]
+        banner = banners[side] = (banner + data)[:_MAX_BANNER_BYTES]
         line, ended, _ = banner.partition(b"\n")
         if ended and line.startswith(b"SSH-"):
             self.extra["server_banner" if side else "client_banner"] = line.strip().decode(errors="backslashreplace")

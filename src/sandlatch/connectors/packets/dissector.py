@@ -4,17 +4,18 @@ State is bounded for each source address and in all. A source over its quota los
 table is full, those that nobody answered go first, which is all that a flood from forged addresses can make.
 """
 
-import heapq
 from collections import OrderedDict
-from itertools import count
+from collections.abc import Iterable, Iterator
+from heapq import heappop, heappush
+
+import msgspec
 
 from sandlatch.connectors.base import Draft, Unreadable
-from sandlatch.connectors.packets.conversation import RESPONDER
 from sandlatch.connectors.packets.dns import parse_dns
 from sandlatch.connectors.packets.flow import DATAGRAM_IDLE_NS, Flow
 from sandlatch.connectors.packets.frames import Frame
 from sandlatch.connectors.packets.http import REQUEST_LINE, STATUS_LINE
-from sandlatch.connectors.packets.layers import LINK_TYPES, MALFORMED, Decoded, Decoder
+from sandlatch.connectors.packets.layers import LINK_TYPES, MALFORMED, Decoded, Decoder, usual_packet
 from sandlatch.connectors.packets.mapping import map_neighbour
 from sandlatch.connectors.packets.packet import ACK, ICMP, ICMPV6, PRODUCT, RST, SYN, TCP, UDP, Packet, ip_text
 from sandlatch.schemas.event import Class, Ids, Kind, new_event
@@ -25,136 +26,175 @@ MAX_FLOWS_PER_SOURCE = 4096
 MAX_HELD_BYTES = 256 << 20
 MAX_HELD_BYTES_PER_SOURCE = 16 << 20
 _LOSS_REPORT_NS = 10 * SECOND
+_SURELY_VALID_NS = checked_time(2**32 * SECOND)
+_SYN_ACK = SYN | ACK
 _ECHO_REPLIES = frozenset({(ICMP, (0, 0)), (ICMPV6, (129, 0))})
 _FIRST_UNPRIVILEGED_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
 
 _Key = tuple[object, ...]
 
 
-class _Source:
-    """One address's share of the table, least recently active first."""
+class _Source(msgspec.Struct):
+    """One address's share of the table."""
 
-    def __init__(self) -> None:
-        self.keys: OrderedDict[_Key, None] = OrderedDict()
-        self.held = 0
+    entries: "OrderedDict[_Entry, None]"
+    """Least recently active first."""
+    held: int = 0
 
 
-class _Entry:
-    __slots__ = ("flow", "held", "source", "timer_ns")
-
-    def __init__(self, flow: Flow, source: _Source) -> None:
-        self.flow, self.source = flow, source
-        self.held = 0
-        self.timer_ns = END_OF_TIME
+class _Entry(msgspec.Struct, eq=False):
+    key: _Key
+    flow: Flow
+    source: _Source
+    held: int = 0
+    timer_ns: int = END_OF_TIME
 
 
 class Dissector:
     def __init__(self) -> None:
         self._decoder = Decoder()
+        self._drafts: list[Draft] = []
+        """Every connection writes here, and the list is emptied as it is handed on."""
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
         self._sources: dict[bytes, _Source] = {}
-        self._unanswered: OrderedDict[_Key, None] = OrderedDict()
+        self._unanswered: OrderedDict[_Entry, None] = OrderedDict()
         self._past_openers: OrderedDict[_Key, tuple[bytes, int | None]] = OrderedDict()
         self._timers: list[tuple[int, int, _Key]] = []
-        self._timer_order = count()
+        self._timers_set = 0
         self._held = 0
         self._frames = 0
         self._start_ns: int | None = None
         self._refused_link_types: set[int] = set()
         self._next_loss_report_ns = 0
 
+    def read(self, frames: Iterable[Frame | Unreadable]) -> Iterator[Draft | Unreadable]:
+        """What each frame gives is handed on before the next is asked for."""
+        drafts, timers, fragments = self._drafts, self._timers, self._decoder.fragments.waiting
+        for frame in frames:
+            if not isinstance(frame, Frame):
+                yield frame
+                continue
+            self._frames += 1
+            now_ns = frame.time_ns
+            if 0 <= now_ns < _SURELY_VALID_NS and (packet := usual_packet(frame)):
+                if fragments or (timers and timers[0][0] <= now_ns):
+                    self._expire(now_ns)
+                self._follow(packet)
+            elif fault := self._add_unusual(frame):
+                yield from self._hand_on()
+                yield Unreadable(f"packet {self._frames}", fault)
+            if drafts:
+                yield from drafts
+                drafts.clear()
+
     def feed(self, frame: Frame) -> list[Draft | Unreadable]:
-        self._frames += 1
-        if frame.link_type not in LINK_TYPES:
-            if frame.link_type in self._refused_link_types:
-                return []
-            self._refused_link_types.add(frame.link_type)
-            return [self._unreadable(f"link type {frame.link_type} is not supported; all its packets are skipped")]
-        try:
-            checked_time(frame.time_ns)
-        except ValueError as error:
-            return [self._unreadable(str(error))]
-        output: list[Draft | Unreadable] = [*self.tick(frame.time_ns)]
-        try:
-            decoded = self._decoder.decode(frame)
-        except MALFORMED as error:
-            output.append(self._unreadable(str(error) if isinstance(error, ValueError) else "a header is cut short"))
-        else:
-            output += self._take(decoded)
-        return output
+        return list(self.read((frame,)))
 
     def tick(self, now_ns: int) -> list[Draft]:
         """Report what was held back, and end idle connections. Call it a few times a second on a quiet link."""
-        drafts = self._take(self._decoder.expire(now_ns)) if self._decoder.fragments.waiting else []
-        while self._timers and self._timers[0][0] <= now_ns:
-            timer_ns, _, key = heapq.heappop(self._timers)
+        self._expire(now_ns)
+        return self._hand_on()
+
+    def close(self) -> list[Draft]:
+        self._take(self._decoder.expire(END_OF_TIME))
+        for entry in list(self._entries.values()):
+            self._finish(entry, "end of capture")
+        return sorted(self._hand_on(), key=lambda draft: draft.event.unmapped.time_ns)
+
+    def _hand_on(self) -> list[Draft]:
+        drafts = self._drafts.copy()
+        self._drafts.clear()
+        return drafts
+
+    def _add_unusual(self, frame: Frame) -> str | None:
+        """Returns the fault to report, if there is one."""
+        if frame.link_type not in LINK_TYPES:
+            if frame.link_type in self._refused_link_types:
+                return None
+            self._refused_link_types.add(frame.link_type)
+            return f"link type {frame.link_type} is not supported; all its packets are skipped"
+        try:
+            checked_time(frame.time_ns)
+        except ValueError as error:
+            return str(error)
+        self._expire(frame.time_ns)
+        try:
+            decoded = self._decoder.decode(frame)
+        except MALFORMED as error:
+            return str(error) if isinstance(error, ValueError) else "a header is cut short"
+        self._take(decoded)
+        return None
+
+    def _expire(self, now_ns: int) -> None:
+        if self._decoder.fragments.waiting:
+            self._take(self._decoder.expire(now_ns))
+        timers = self._timers
+        while timers and timers[0][0] <= now_ns:
+            timer_ns, _, key = heappop(timers)
             entry = self._entries.get(key)
             if entry is None or entry.timer_ns != timer_ns:
                 continue
-            if entry.flow.due_ns <= timer_ns:
-                report = entry.flow.wake()
-                if report is None:
-                    drafts += self._finish(key, "idle")
-                    continue
-                drafts.append(report)
-            self._set_timer(key, entry)
-        return drafts
+            if entry.flow.due_ns > timer_ns or entry.flow.wake():
+                self._set_timer(entry)
+            else:
+                self._finish(entry, "idle")
 
-    def close(self) -> list[Draft]:
-        drafts = self._take(self._decoder.expire(END_OF_TIME))
-        for key in list(self._entries):
-            drafts += self._finish(key, "end of capture")
-        return sorted(drafts, key=lambda draft: draft.event.unmapped.time_ns)
-
-    def _unreadable(self, reason: str) -> Unreadable:
-        return Unreadable(f"packet {self._frames}", reason)
-
-    def _take(self, decoded: Decoded) -> list[Draft]:
-        drafts = []
+    def _take(self, decoded: Decoded) -> None:
         for item in decoded:
             if not isinstance(item, Packet):
-                drafts.append(map_neighbour(item))
-            elif item.refused and item.refused.src == item.dst and (key := _key(item.refused)) in self._unanswered:
-                self._entries[key].flow.refuse(item)
-                drafts += self._finish(key, "refused")
+                self._drafts.append(map_neighbour(item))
+            elif entry := self._refused_by(item):
+                entry.flow.refuse(item)
+                self._finish(entry, "refused")
             else:
-                drafts += self._follow(item)
-        return drafts
+                self._follow(item)
 
-    def _follow(self, packet: Packet) -> list[Draft]:
-        key = _key(packet)
-        drafts = []
+    def _refused_by(self, error: Packet) -> _Entry | None:
+        entry = self._entries.get(_key(error.refused)) if error.refused and error.refused.src == error.dst else None
+        return entry if entry in self._unanswered else None
+
+    def _follow(self, packet: Packet) -> None:
+        key, flags = _key(packet), packet.flags
         entry = self._entries.get(key)
-        if entry and packet.flags & (SYN | ACK) == SYN and entry.flow.is_replaced_by(packet):
-            drafts, entry = self._finish(key, "ports reused"), None
         if entry is None:
-            flow = self._new_flow(key, packet)
-            drafts += self._make_room(flow.owner, packet.link.time_ns)
-            entry = self._entries[key] = _Entry(flow, self._sources.setdefault(flow.owner, _Source()))
-            entry.source.keys[key] = self._unanswered[key] = None
+            entry = self._open(key, packet)
+        elif flags & _SYN_ACK == SYN and entry.flow.is_replaced_by(packet):
+            self._finish(entry, "ports reused")
+            entry = self._open(key, packet)
         else:
-            self._entries.move_to_end(key)
-            entry.source.keys.move_to_end(key)
+            self._entries.move_to_end(entry.key)
+            entry.source.entries.move_to_end(entry)
         flow = entry.flow
-        drafts += flow.add(packet)
-        if flow.packets[RESPONDER] == 1:
-            self._unanswered.pop(key, None)
-        if packet.flags & RST and flow.is_refused:
-            return drafts + self._finish(key, "refused")
+        if flow.add(packet):
+            del self._unanswered[entry]
+        if flags & RST and flow.is_refused:
+            self._finish(entry, "refused")
+            return
         if flow.due_ns < entry.timer_ns:
-            self._set_timer(key, entry)
-        if packet.size and (growth := flow.held - entry.held):
+            self._set_timer(entry)
+        if packet.size and flow.is_tcp and (growth := flow.held() - entry.held):
             self._charge(entry, growth)
             if growth > 0 and (entry.source.held > MAX_HELD_BYTES_PER_SOURCE or self._held > MAX_HELD_BYTES):
-                drafts += self._evict(key, packet.link.time_ns)
-        return drafts
+                self._evict(entry, packet.link.time_ns)
+
+    def _open(self, key: _Key, packet: Packet) -> _Entry:
+        flow = self._new_flow(key, packet)
+        source = self._sources.get(flow.owner)
+        if source and len(source.entries) >= MAX_FLOWS_PER_SOURCE:
+            self._evict(next(iter(source.entries)), packet.link.time_ns)
+        elif len(self._entries) >= MAX_FLOWS:
+            self._evict(next(iter(self._unanswered or self._entries.values())), packet.link.time_ns)
+        source = self._sources[flow.owner] = source or _Source(OrderedDict())  # making room may have removed it
+        entry = self._entries[key] = _Entry(key, flow, source)
+        source.entries[entry] = self._unanswered[entry] = None
+        return entry
 
     def _new_flow(self, key: _Key, packet: Packet) -> Flow:
         past_opener = self._past_openers.pop(key, None)
         if self._start_ns is None:
             self._start_ns = packet.link.time_ns
         if packet.flags & SYN:
-            return Flow(packet, first_is_reply=bool(packet.flags & ACK), from_start=True)
+            return Flow(packet, self._drafts, first_is_reply=bool(packet.flags & ACK), from_start=True)
         if past_opener:
             is_reply = past_opener != (packet.src, packet.src_port)
         elif packet.protocol == TCP or packet.link.time_ns - self._start_ns < DATAGRAM_IDLE_NS:
@@ -162,60 +202,56 @@ class Dissector:
         else:  # we would have seen the request, and guessing would let a sender hide behind a low port
             is_reply = False
         from_start = packet.protocol != TCP and not is_reply and not past_opener
-        return Flow(packet, first_is_reply=is_reply, from_start=from_start)
+        return Flow(packet, self._drafts, first_is_reply=is_reply, from_start=from_start)
 
-    def _set_timer(self, key: _Key, entry: _Entry) -> None:
+    def _set_timer(self, entry: _Entry) -> None:
         """Timers are never removed: one that is not its entry's `timer_ns` is ignored, and swept out in time."""
         entry.timer_ns = entry.flow.due_ns
-        heapq.heappush(self._timers, (entry.timer_ns, next(self._timer_order), key))
+        self._timers_set += 1
+        heappush(self._timers, (entry.timer_ns, self._timers_set, entry.key))
         if len(self._timers) > 4 * len(self._entries) + 1024:
-            self._timers = sorted((one.timer_ns, next(self._timer_order), k) for k, one in self._entries.items())
+            live = enumerate(self._entries.values(), self._timers_set + 1)
+            self._timers[:] = sorted((one.timer_ns, number, one.key) for number, one in live)
+            self._timers_set += len(self._timers)
 
     def _charge(self, entry: _Entry, growth: int) -> None:
         entry.held += growth
         entry.source.held += growth
         self._held += growth
 
-    def _make_room(self, owner: bytes, now_ns: int) -> list[Draft]:
-        source = self._sources.get(owner)
-        if source and len(source.keys) >= MAX_FLOWS_PER_SOURCE:
-            return self._evict(next(iter(source.keys)), now_ns)
-        if len(self._entries) >= MAX_FLOWS:
-            return self._evict(next(iter(self._unanswered or self._entries)), now_ns)
-        return []
-
-    def _evict(self, key: _Key, now_ns: int) -> list[Draft]:
-        flow = self._entries[key].flow
-        drafts = self._finish(key, "evicted")
-        if flow.is_over or now_ns < self._next_loss_report_ns:
-            return drafts
+    def _evict(self, entry: _Entry, now_ns: int) -> None:
+        self._finish(entry, "evicted")
+        if entry.flow.is_over or now_ns < self._next_loss_report_ns:
+            return
         self._next_loss_report_ns = now_ns + _LOSS_REPORT_NS
-        address = ip_text(flow.owner)
+        address = ip_text(entry.flow.owner)
         event = new_event(PRODUCT, Class.APPLICATION_ERROR, 1, Kind.LOSS, now_ns, Ids(address=address))
         event.message = "Connections were ended early to keep the packet sensor within its memory limits"
-        return [*drafts, Draft(event, ("pcap", "evicted", now_ns, address))]
+        self._drafts.append(Draft(event, ("pcap", "evicted", now_ns, address)))
 
-    def _finish(self, key: _Key, reason: str) -> list[Draft]:
-        entry = self._entries.pop(key)
-        flow = entry.flow
-        self._charge(entry, -entry.held)
-        self._unanswered.pop(key, None)
-        del entry.source.keys[key]
-        if not entry.source.keys:
-            del self._sources[flow.owner]
-        if flow.may_resume:  # after a long silence or a forged reset, it must keep its direction
-            self._past_openers[key] = flow.opener
+    def _finish(self, entry: _Entry, reason: str) -> None:
+        flow, source = entry.flow, entry.source
+        if entry.held:
+            self._charge(entry, -entry.held)
+        del self._entries[entry.key], source.entries[entry]
+        if not flow.responder.packets:
+            del self._unanswered[entry]
+        elif flow.may_resume():  # after a long silence or a forged reset, it must keep its direction
+            self._past_openers[entry.key] = flow.opener.address, flow.opener.port
             if len(self._past_openers) > MAX_FLOWS:
                 self._past_openers.popitem(last=False)
-        return flow.finish(reason)
+        if not source.entries:
+            del self._sources[flow.owner]
+        flow.finish(reason)
 
 
 def _key(packet: Packet) -> _Key:
     """The same in both directions. A tunnel is a space of its own, so a forged one cannot touch a real connection."""
-    tunnel = packet.link.tunnel
+    src, dst, tunnel = packet.src, packet.dst, packet.link.tunnel
     outer = frozenset((tunnel.src, tunnel.dst)) if tunnel else None
-    src, dst = (packet.src, packet.src_port), (packet.dst, packet.dst_port)
-    return (packet.protocol, outer, src, dst) if src < dst else (packet.protocol, outer, dst, src)
+    if src < dst or (src == dst and (packet.src_port or 0) < (packet.dst_port or 0)):
+        return src, packet.src_port, dst, packet.dst_port, packet.protocol, outer
+    return dst, packet.dst_port, src, packet.src_port, packet.protocol, outer
 
 
 def _looks_like_reply(packet: Packet) -> bool:

@@ -1,9 +1,11 @@
 """DNS messages. The parser is also the recogniser, so it accepts only what accounts for every byte."""
 
 import re
+from socket import inet_ntoa
 from struct import Struct
 from struct import error as struct_error
-from typing import NamedTuple
+
+import msgspec
 
 from sandlatch.connectors.packets.packet import ip_text
 from sandlatch.schemas.errors import BadRecordError
@@ -26,13 +28,18 @@ _OPCODES = frozenset({0, 2, 4, 5})
 _RESPONSE, _TRUNCATED = 0x8000, 0x0200
 _ODD_IN_LABEL = re.compile(rb"[^!-~]|[.\\]")
 _ODD_IN_TEXT = re.compile(rb"[^ -~]|\\")
+# Nearly every name is written out in short labels with no odd byte. A length is then below any character, so one
+# translation makes it a dot.
+_PLAIN_NAME = re.compile(b"(?:%b)++\0" % b"|".join(rb"\x%02x[!-\-/-\[\]-~]{%d}" % (n, n) for n in range(1, 33)))
+_AS_TEXT = b"." * 33 + bytes(range(33, 256)).lower()
+_FIRST_NAME = b"\xc0\x0c"
 
 _header = Struct("!6H").unpack_from
 _question = Struct("!HH").unpack_from
 _record = Struct("!H2xIH").unpack_from
 
 
-class DnsMessage(NamedTuple):
+class DnsMessage(msgspec.Struct, gc=False):
     is_response: bool
     rcode: int
     questions: list[DnsQuery]
@@ -48,7 +55,7 @@ def parse_dns(data: bytes, *, whole: bool = True) -> DnsMessage | None:
         return None
     if not questions and not (whole and flags & _RESPONSE and 0 < answers <= MAX_RECORDS):  # as mDNS announces
         return None
-    message = DnsMessage(bool(flags & _RESPONSE), flags & 15, [], [])
+    message = DnsMessage(flags >= _RESPONSE, flags & 15, [], [])
     records = answers + authorities + additions
     at = 12
     try:
@@ -57,18 +64,18 @@ def parse_dns(data: bytes, *, whole: bool = True) -> DnsMessage | None:
             record_type, record_class = _question(data, at)
             if record_class & 0x7FFF not in _CLASSES:  # mDNS uses the top bit
                 return None
-            message.questions.append(DnsQuery(name, _type_name(record_type), packet_uid))
+            message.questions.append(DnsQuery(name, _TYPES.get(record_type) or f"TYPE{record_type}", packet_uid))
             at += 4
-        for number in range(min(records, MAX_RECORDS)):
-            at = _read_record(data, at, message.answers if number < answers else None)
+        if records:
+            # A pointer to a first question that has none of its own is as good a name as that was.
+            known = _FIRST_NAME if questions == 1 and data[12 : at - 4].isascii() else None
+            for number in range(records if records < MAX_RECORDS else MAX_RECORDS):
+                at = at + 2 if data[at : at + 2] == known else _name(data, at)[1]
+                at = _read_record(data, at, message.answers if number < answers else None)
     except (BadRecordError, IndexError, struct_error):
         may_be_short = not whole or flags & _TRUNCATED
         return message if may_be_short and len(message.questions) == questions > 0 else None
     return message if at == len(data) or (records > MAX_RECORDS and message.is_response) else None
-
-
-def _type_name(record_type: int) -> str:
-    return _TYPES.get(record_type) or f"TYPE{record_type}"
 
 
 def _escape(match: re.Match[bytes]) -> bytes:
@@ -77,6 +84,9 @@ def _escape(match: re.Match[bytes]) -> bytes:
 
 def _name(data: bytes, at: int) -> tuple[str, int]:
     """The name, with odd bytes escaped as in a zone file, and the offset after it."""
+    if plain := _PLAIN_NAME.match(data, at, at + _MAX_NAME_BYTES):
+        end = plain.end()
+        return data[at + 1 : end - 1].translate(_AS_TEXT).decode(), end
     labels = []
     after = pointers = length = 0
     while size := data[at]:
@@ -95,20 +105,22 @@ def _name(data: bytes, at: int) -> tuple[str, int]:
 
 
 def _read_record(data: bytes, at: int, answers: list[DnsAnswer] | None) -> int:
-    _, at = _name(data, at)
+    """What follows a record's name."""
     record_type, ttl, size = _record(data, at)
     start = at + 10
     end: int = start + size
     if end > len(data):
         raise BadRecordError("the record is cut short")
     if answers is not None:
-        name = _type_name(record_type)
+        name = _TYPES.get(record_type) or f"TYPE{record_type}"
         answers.append(DnsAnswer(_rdata(name, data, start, end), name, ttl if ttl < 1 << 31 else 0))  # RFC 2181, 8
     return end
 
 
 def _rdata(record_type: str, data: bytes, at: int, end: int) -> str:
-    if (record_type, end - at) in (("A", 4), ("AAAA", 16)):
+    if record_type == "A" and end - at == 4:
+        return inet_ntoa(data[at:end])
+    if record_type == "AAAA" and end - at == 16:
         return ip_text(data[at:end])
     if record_type in _NAME_AT and at < end:
         return _name(data, at + _NAME_AT[record_type])[0]

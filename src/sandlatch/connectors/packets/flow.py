@@ -6,17 +6,18 @@ repeated resets belong in its totals. `due_ns` is when `Flow.wake` must next be 
 """
 
 from collections.abc import Sequence
-from copy import copy
+
+import msgspec
 
 from sandlatch.connectors.base import Draft
 from sandlatch.connectors.packets import mapping
 from sandlatch.connectors.packets.conversation import OPENER, RESPONDER, Conversation, Message
 from sandlatch.connectors.packets.dns import DnsMessage
 from sandlatch.connectors.packets.http import Request
-from sandlatch.connectors.packets.packet import ACK, FIN, PRODUCT, RST, SYN, TCP, UDP, Packet, mac_text
+from sandlatch.connectors.packets.packet import ACK, FIN, PRODUCT, RST, SYN, TCP, UDP, Packet, ip_text, mac_text
 from sandlatch.connectors.packets.reassembly import Piece, Stream
 from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, NetworkActivity, Status, new_event
-from sandlatch.schemas.objects import Connection, Endpoint, Traffic
+from sandlatch.schemas.objects import Connection, Endpoint, Tls, Traffic
 from sandlatch.schemas.times import MILLISECOND, MINUTE, SECOND
 from sandlatch.schemas.uids import uid_of
 
@@ -32,165 +33,186 @@ _PROTOCOL_NAMES = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "es
 _CLASSES: dict[str | None, Class] = {"ssh": Class.SSH, "rdp": Class.RDP}
 _RDP_DISCONNECT = 7
 _DNS_QUERY, _DNS_RESPONSE, _LAST_DNS_RCODE = 1, 2, 11
+_SYN_ACK, _ENDINGS = SYN | ACK, FIN | RST
+# Looking a member up in its enum costs as much as a call, and these are needed for every event.
+_OPEN, _TRAFFIC, _CLOSE = NetworkActivity.OPEN, NetworkActivity.TRAFFIC, NetworkActivity.CLOSE
+_RESET, _FAIL, _REFUSE = NetworkActivity.RESET, NetworkActivity.FAIL, NetworkActivity.REFUSE
+_NETWORK_CLASS, _DNS_CLASS, _HTTP_CLASS, _RDP_CLASS = Class.NETWORK, Class.DNS, Class.HTTP, Class.RDP
+_FLOW_KIND, _DNS_KIND, _HTTP_KIND = Kind.FLOW, Kind.DNS, Kind.HTTP
+
+
+class Side(msgspec.Struct, gc=False):
+    """One end of a connection, and what it has sent."""
+
+    address: bytes
+    port: int | None
+    ip: str
+    mac: str | None
+    packets: int = 0
+    frame_bytes: int = 0
+    flags: int = 0
+    stream: Stream | None = None
 
 
 class Flow:
-    def __init__(self, first: Packet, *, first_is_reply: bool, from_start: bool) -> None:
-        link = first.link
-        ends = [(first.src, first.src_port, link.src_mac), (first.dst, first.dst_port, link.dst_mac)]
+    """Its events are appended to `drafts`."""
+
+    def __init__(self, first: Packet, drafts: list[Draft], *, first_is_reply: bool, from_start: bool) -> None:
+        link, protocol = first.link, first.protocol
+        src = Side(first.src, first.src_port, ip_text(first.src), mac_text(link.src_mac))
+        dst = Side(first.dst, first.dst_port, ip_text(first.dst), mac_text(link.dst_mac))
         if first_is_reply:
-            ends.reverse()
-        self.opener = ends[OPENER][:2]
-        self.owner = link.tunnel.src if link.tunnel else ends[OPENER][0]
+            src, dst = dst, src
+        self.opener, self.responder = src, dst
+        self.owner = link.tunnel.src if link.tunnel else src.address
         """Whose quota it uses. Inside a tunnel, addresses cost a sender nothing."""
         self.last_ns = self.due_ns = link.time_ns
-        self.packets = [0, 0]
-        self._bytes = [0, 0]
-        self._ends = src, dst = [mapping.endpoint(*end, link) for end in ends]
-        self._protocol = first.protocol
-        self._start_ns = link.time_ns
-        self._extra = mapping.link_extra(link)
-        self._tunnelled = link.tunnel is not None
-        self._uid = uid_of(
-            "pcap", link.time_ns, first.protocol, src.ip, src.port, dst.ip, dst.port, first.seq, link.tunnel
-        )
+        self.is_tcp = protocol == TCP and src.port is not None
+        self._drafts = drafts
+        self._link = link
+        self._vlan = mapping.vlan_uid(link) if link.vlans else None
+        self._protocol, self._protocol_name = protocol, _PROTOCOL_NAMES.get(protocol)
+        self._uid = uid_of("pcap", link.time_ns, protocol, src.ip, src.port, dst.ip, dst.port, first.seq, link.tunnel)
+        self._extra = mapping.link_extra(link) if link.tunnel or link.vlans else {}
         if first.icmp:
             self._extra["icmp_type"], self._extra["icmp_code"] = first.icmp
-        self._is_tcp = first.protocol == TCP and first.src_port is not None
-        if self._is_tcp and not from_start:
+        if self.is_tcp and not from_start:
             self._extra["mid_stream"] = True
-        self._conversation = Conversation(from_start=from_start)
-        self._streams: list[Stream | None] = [None, None]
-        self._flags = [0, 0]
+        self._conversation = Conversation(from_start)
         self._idle_ns = DATAGRAM_IDLE_NS
         self._outcome: NetworkActivity | None = None
         self._announced = False
-        self._messages = 0
-        self._open_queries = 0
+        self._messages = self._open_queries = 0
         self._unreported = self._reported = 0
         self._sent_ns = self._report_due_ns = self._quiet_until_ns = 0
 
     @property
-    def held(self) -> int:
-        """The payload bytes that wait in buffers."""
-        sent, received = self._streams
-        return self._conversation.held + (sent.held if sent else 0) + (received.held if received else 0)
-
-    @property
     def is_refused(self) -> bool:
-        return self._outcome is NetworkActivity.REFUSE
+        return self._outcome is _REFUSE
 
     @property
     def is_over(self) -> bool:
         """Whether it only lingers."""
         return self._idle_ns == LINGER_NS
 
-    @property
+    def held(self) -> int:
+        """The payload bytes that wait in buffers."""
+        sent, received = self.opener.stream, self.responder.stream
+        return self._conversation.held() + (sent.held if sent else 0) + (received.held if received else 0)
+
     def may_resume(self) -> bool:
-        return all(self.packets) and not self.is_refused and (self._is_tcp or not self.is_over)
+        if self._outcome is _REFUSE or not (self.opener.packets and self.responder.packets):
+            return False
+        return self.is_tcp or self._idle_ns != LINGER_NS
 
     def is_replaced_by(self, syn: Packet) -> bool:
         """Whether a SYN starts a new connection on the same ports, rather than repeating or crossing this one's."""
-        stream = self._streams[OPENER]
-        if stream is None or self._side(syn) == RESPONDER:
-            return self._flags[OPENER] != SYN
-        return stream.first_seq != (syn.seq + 1) & 0xFFFFFFFF
+        opener = self.opener
+        if opener.stream is None or (syn.src, syn.src_port) != (opener.address, opener.port):
+            return opener.flags != SYN
+        return opener.stream.first_seq != (syn.seq + 1) & 0xFFFFFFFF
 
-    def add(self, packet: Packet) -> list[Draft]:
-        side, link = self._side(packet), packet.link
-        if not self.packets[side] and self._ends[side].mac is None:  # cooked captures have only the sender's
-            self._ends[side].mac = mac_text(link.src_mac)
-        self.packets[side] += 1
-        self._bytes[side] += link.length
+    def add(self, packet: Packet) -> bool:
+        """Returns whether this is the responder's first packet."""
+        link, side, other = packet.link, self.opener, self.responder
+        if packet.src_port != side.port or packet.src != side.address:
+            side, other = other, side
+        is_first_answer = False
+        if not side.packets:
+            is_first_answer = side is self.responder
+            side.mac = side.mac or mac_text(link.src_mac)  # cooked captures have only the sender's
+        side.packets += 1
+        side.frame_bytes += link.length
         if link.time_ns > self.last_ns:
             self.last_ns = link.time_ns
-        drafts = self._add_segment(side, packet) if self._is_tcp else self._add_datagram(side, packet)
-        if self._unreported and self.last_ns >= self._quiet_until_ns and self._conversation.is_classified:
-            drafts.append(self._report())
-        self._schedule()
-        return drafts
+        if self.is_tcp:
+            self._add_segment(side, other, packet)
+        else:
+            self._add_datagram(side, packet)
+        if self._unreported and self.last_ns >= self._quiet_until_ns and self._conversation.is_classified():
+            self._report()
+        self.due_ns = self._report_due_ns if self._unreported else self.last_ns + self._idle_ns
+        return is_first_answer
 
     def refuse(self, error: Packet) -> None:
-        self._outcome = NetworkActivity.REFUSE
+        self._outcome = _REFUSE
         self.last_ns = max(self.last_ns, error.link.time_ns)
         self._extra["icmp_type"], self._extra["icmp_code"] = error.icmp or (None, None)
 
-    def wake(self) -> Draft | None:
-        """The report that was held back, or None if it is the connection's end that is due."""
+    def wake(self) -> bool:
+        """Write the report that was held back. Returns False if it is the connection's end that is due."""
         if not self._unreported:
-            return None
-        report = self._report()
-        self._schedule()
-        return report
+            return False
+        self._report()
+        self.due_ns = self.last_ns + self._idle_ns
+        return True
 
-    def finish(self, reason: str) -> list[Draft]:
+    def finish(self, reason: str) -> None:
         """`reason` is why we stopped following it, and is reported unless the packets show an end of their own."""
-        drafts = []
-        for side, stream in enumerate(self._streams):
-            drafts += self._read(side, stream.flush() if stream else ())
-        drafts += self._map(self._conversation.close())
+        opener, responder = self.opener, self.responder
+        if self.is_tcp:
+            for side in (opener, responder):
+                if side.stream and side.stream.held:
+                    self._read(side, side.stream.flush())
+            if messages := self._conversation.close():
+                self._map(messages)
         if self._unreported:
-            drafts.append(self._report())
-        only_syn = self._flags[OPENER] & (SYN | ACK) == SYN and not self.packets[RESPONDER]
-        activity = self._outcome or (NetworkActivity.FAIL if only_syn else NetworkActivity.CLOSE)
+            self._report()
+        only_syn = not responder.packets and opener.flags & _SYN_ACK == SYN
+        activity = self._outcome or (_FAIL if only_syn else _CLOSE)
         event = self._flow_event(activity, self.last_ns)
         event.traffic = self._traffic()
-        event.duration = (self.last_ns - self._start_ns) // MILLISECOND
-        if activity in (NetworkActivity.FAIL, NetworkActivity.REFUSE):
+        event.duration = (self.last_ns - self._link.time_ns) // MILLISECOND
+        if activity is _FAIL or activity is _REFUSE:
             event.status_id = Status.FAILURE
         if self._outcome is None:
-            mapping.add_extra(event, ended=reason)
-        return [*drafts, Draft(event, (self._uid, "last", self.last_ns, *self.packets))]
+            event.unmapped.extra = {**(event.unmapped.extra or {}), "ended": reason}
+        self._drafts.append(Draft(event, (self._uid, "last", self.last_ns, opener.packets, responder.packets)))
 
-    def _side(self, packet: Packet) -> int:
-        return OPENER if (packet.src, packet.src_port) == self.opener else RESPONDER
-
-    def _schedule(self) -> None:
-        self.due_ns = self._report_due_ns if self._unreported else self.last_ns + self._idle_ns
-
-    def _add_segment(self, side: int, packet: Packet) -> list[Draft]:
-        flags, seq = packet.flags, packet.seq
-        if flags & ~self._flags[side] or not self._announced:
-            self._note_flags(side, flags)
-        drafts = [] if self._announced else [self._announce()]
-        other = self._streams[1 - side]
-        if other and flags & ACK and (pieces := other.acknowledge(packet.ack)):
-            drafts += self._read(1 - side, pieces)
+    def _add_segment(self, side: Side, other: Side, packet: Packet) -> None:
+        flags, seq, size = packet.flags, packet.seq, packet.size
+        if flags & ~side.flags or not self._announced:
+            side.flags |= flags
+            if flags & _ENDINGS:
+                self._note_ending(side, flags)
+            established = (side.flags | other.flags) & ACK
+            self._idle_ns = LINGER_NS if self._outcome else TCP_IDLE_NS if established else HANDSHAKE_NS
+            if not self._announced:
+                self._announce()
+        if flags & ACK and (received := other.stream):
+            received.is_acknowledged = True
+            if received.held:
+                self._read(other, received.acknowledge(packet.ack))
         if flags & SYN:
             seq += 1
-        elif not packet.size:
-            return drafts
-        stream = self._streams[side] = self._streams[side] or Stream(seq)
-        if packet.size:
-            new, pieces = stream.add(seq, packet.payload, packet.size)
-            if side == OPENER and new:
+        elif not size:
+            return
+        stream = side.stream = side.stream or Stream(seq)
+        if size:
+            new, pieces = stream.add(seq, packet.payload, size)
+            if new and side is self.opener:
                 self._note_sent(new)
-            drafts += self._read(side, pieces)
-        return drafts
+            self._read(side, pieces)
 
-    def _note_flags(self, side: int, flags: int) -> None:
-        self._flags[side] |= flags
-        sent, received = self._flags
+    def _note_ending(self, side: Side, flags: int) -> None:
+        sent, received = self.opener.flags, self.responder.flags
         if flags & RST and self._outcome is None:
-            refused = side == RESPONDER and sent & (SYN | ACK) == SYN and not received & SYN
-            self._outcome = NetworkActivity.REFUSE if refused else NetworkActivity.RESET
+            refused = side is self.responder and sent & _SYN_ACK == SYN and not received & SYN
+            self._outcome = _REFUSE if refused else _RESET
         elif sent & received & FIN:
-            self._outcome = self._outcome or NetworkActivity.CLOSE
-        established = (sent | received) & ACK
-        self._idle_ns = LINGER_NS if self._outcome else TCP_IDLE_NS if established else HANDSHAKE_NS
+            self._outcome = self._outcome or _CLOSE
 
-    def _add_datagram(self, side: int, packet: Packet) -> list[Draft]:
+    def _add_datagram(self, side: Side, packet: Packet) -> None:
         message = self._conversation.datagram(packet) if self._protocol == UDP and packet.payload else None
-        drafts = []
+        if not message or (packet.size > _PLAIN_QUERY_BYTES and side is self.opener):
+            if not self._announced:
+                self._announce()
+            if packet.size and side is self.opener:
+                self._note_sent(packet.size)
         if message:
             self._open_queries += -1 if message.is_response else 1
             self._idle_ns = HANDSHAKE_NS if self._open_queries > 0 else LINGER_NS
-        if not message or (side == OPENER and packet.size > _PLAIN_QUERY_BYTES):
-            if not self._announced:
-                drafts.append(self._announce())
-            if side == OPENER and packet.size:
-                self._note_sent(packet.size)
-        return drafts + self._map([message]) if message else drafts
+            self._map_dns(message)
 
     def _note_sent(self, size: int) -> None:
         if not self._unreported:
@@ -200,87 +222,87 @@ class Flow:
         self._unreported += size
         self._sent_ns = self.last_ns
 
-    def _announce(self) -> Draft:
+    def _announce(self) -> None:
         self._announced = True
-        return Draft(self._flow_event(NetworkActivity.OPEN, self.last_ns), (self._uid, "open"))
+        self._drafts.append(Draft(self._flow_event(_OPEN, self.last_ns), (self._uid, "open")))
 
-    def _report(self) -> Draft:
-        event = self._flow_event(NetworkActivity.TRAFFIC, self._sent_ns)
+    def _report(self) -> None:
+        event = self._flow_event(_TRAFFIC, self._sent_ns)
         event.unmapped.sent, event.cumulative_traffic = self._unreported, self._traffic()
         self._reported += self._unreported
         self._unreported = 0
         self._quiet_until_ns = self._sent_ns + REPORT_NS
-        return Draft(event, (self._uid, "sent", self._sent_ns, self._reported))
+        self._drafts.append(Draft(event, (self._uid, "sent", self._sent_ns, self._reported)))
 
-    def _read(self, side: int, pieces: Sequence[Piece]) -> list[Draft]:
-        drafts = []
+    def _read(self, side: Side, pieces: Sequence[Piece]) -> None:
         for piece in pieces:
-            if messages := self._conversation.feed(side, piece):
-                drafts += self._map(messages)
-        return drafts
+            if messages := self._conversation.feed(OPENER if side is self.opener else RESPONDER, piece):
+                self._map(messages)
 
-    def _map(self, messages: Sequence[Message]) -> list[Draft]:
-        drafts = []
+    def _map(self, messages: Sequence[Message]) -> None:
         for message in messages:
+            if isinstance(message, DnsMessage):
+                self._map_dns(message)
+                continue
             self._messages += 1
             identity = (self._uid, self.last_ns, self._messages)
-            if isinstance(message, DnsMessage):
-                drafts += self._map_dns(message, identity)
-            elif isinstance(message, Request):
+            if isinstance(message, Request):
                 event = self._http_event(message.method)
                 mapping.map_request(event, message)
-                drafts.append(Draft(event, (*identity, message.method, message.url.hostname)))
+                self._drafts.append(Draft(event, (*identity, message.method, message.url.hostname)))
             else:
                 event = self._http_event(message.asked.method if message.asked else None)
                 mapping.map_response(event, message)
-                drafts.append(Draft(event, (*identity, message.code)))
-        return drafts
+                self._drafts.append(Draft(event, (*identity, message.code)))
 
-    def _map_dns(self, message: DnsMessage, identity: tuple[object, ...]) -> list[Draft]:
+    def _map_dns(self, message: DnsMessage) -> None:
         """One event for each question, so that a second cannot hide behind the first."""
-        drafts = []
+        self._messages += 1
+        activity = _DNS_RESPONSE if message.is_response else _DNS_QUERY
+        protocol = "mdns" if self._conversation.protocol == "mdns" else "dns"
         for number, query in enumerate(message.questions or [None]):
-            activity = _DNS_RESPONSE if message.is_response else _DNS_QUERY
-            event = self._event(Class.DNS, activity, Kind.DNS, self.last_ns)
-            event.app_protocol_name = "mdns" if event.app_protocol_name == "mdns" else "dns"
+            event = self._event(_DNS_CLASS, activity, _DNS_KIND, self.last_ns, protocol)
             event.query = query
             if message.is_response:
                 event.answers = () if number else message.answers
                 event.rcode_id = message.rcode if message.rcode <= _LAST_DNS_RCODE else OTHER_ACTIVITY
-            drafts.append(Draft(event, (*identity, number, query.hostname if query else None)))
-        return drafts
+            identity = (self._uid, self.last_ns, self._messages, number, query.hostname if query else None)
+            self._drafts.append(Draft(event, identity))
 
     def _http_event(self, method: str | None) -> Event:
         activity = mapping.HTTP_ACTIVITIES.get(method, OTHER_ACTIVITY) if method else 0
-        event = self._event(Class.HTTP, activity, Kind.HTTP, self.last_ns)
-        event.app_protocol_name = "http"
+        event = self._event(_HTTP_CLASS, activity, _HTTP_KIND, self.last_ns, "http")
         if activity == OTHER_ACTIVITY:
             event.activity_name = method
         return event
 
     def _flow_event(self, activity: int, time_ns: int) -> Event:
-        class_uid = _CLASSES.get(self._conversation.protocol, Class.NETWORK)
-        if class_uid is Class.RDP and activity != NetworkActivity.TRAFFIC:  # that class numbers its activities apart
+        conversation = self._conversation
+        class_uid = _CLASSES.get(conversation.protocol, _NETWORK_CLASS)
+        if class_uid is _RDP_CLASS and activity != _TRAFFIC:  # that class numbers its activities apart
             activity = _RDP_DISCONNECT
-        event = self._event(class_uid, activity, Kind.FLOW, time_ns)
-        event.tls = copy(self._conversation.tls)
-        if self._conversation.extra:
-            mapping.add_extra(event, **self._conversation.extra)
+        event = self._event(class_uid, activity, _FLOW_KIND, time_ns, conversation.protocol)
+        if tls := conversation.tls:
+            event.tls = Tls(tls.version, tls.sni)
+        if conversation.extra:
+            mapping.add_extra(event, **conversation.extra)
         return event
 
-    def _event(self, class_uid: int, activity: int, kind: Kind, time_ns: int) -> Event:
-        src, dst = self._ends
-        ids = Ids(address=src.ip, peer_address=dst.ip, hearsay=self._tunnelled)
+    def _event(self, class_uid: int, activity: int, kind: Kind, time_ns: int, protocol: str | None) -> Event:
+        src, dst = self.opener, self.responder
+        ids = Ids(address=src.ip, peer_address=dst.ip, hearsay=self._link.tunnel is not None)
         event = new_event(PRODUCT, class_uid, activity, kind, time_ns, ids)
         # Later stages write to an event's parts, so no two events share one.
-        event.src_endpoint = Endpoint(src.ip, src.port, src.mac, vlan_uid=src.vlan_uid)
-        event.dst_endpoint = Endpoint(dst.ip, dst.port, dst.mac, vlan_uid=dst.vlan_uid)
-        flags = self._flags[OPENER] | self._flags[RESPONDER] if self._is_tcp else None
-        event.connection_info = Connection(0, _PROTOCOL_NAMES.get(self._protocol), self._protocol, self._uid, flags)
-        event.app_protocol_name = self._conversation.protocol
-        event.unmapped.extra = dict(self._extra) if self._extra else None
+        event.src_endpoint = Endpoint(src.ip, src.port, src.mac, vlan_uid=self._vlan)
+        event.dst_endpoint = Endpoint(dst.ip, dst.port, dst.mac, vlan_uid=self._vlan)
+        flags = src.flags | dst.flags if self.is_tcp else None
+        event.connection_info = Connection(0, self._protocol_name, self._protocol, self._uid, flags)
+        event.app_protocol_name = protocol
+        if self._extra:
+            event.unmapped.extra = self._extra.copy()
         return event
 
     def _traffic(self) -> Traffic:
-        (bytes_out, bytes_in), (packets_out, packets_in) = self._bytes, self.packets
+        bytes_out, bytes_in = self.opener.frame_bytes, self.responder.frame_bytes
+        packets_out, packets_in = self.opener.packets, self.responder.packets
         return Traffic(bytes_in + bytes_out, bytes_in, bytes_out, packets_in + packets_out, packets_in, packets_out)

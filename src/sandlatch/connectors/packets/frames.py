@@ -2,7 +2,9 @@
 
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
+
+import msgspec
 
 from sandlatch.connectors.base import Unreadable
 from sandlatch.schemas.errors import BadRecordError
@@ -23,7 +25,7 @@ _INTERFACE, _OBSOLETE_PACKET, _SIMPLE_PACKET, _ENHANCED_PACKET = 1, 2, 3, 6
 _IF_TSRESOL, _IF_TSOFFSET = 9, 14
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, frozen=True, order=True, gc=False):
     time_ns: int
     link_type: int
     """A LINKTYPE_ number, such as 1 for Ethernet."""
@@ -32,7 +34,7 @@ class Frame(NamedTuple):
     """The length on the wire, which is more than that of `data` if the capture was snapped."""
 
 
-class _Interface(NamedTuple):
+class _Interface(msgspec.Struct, gc=False):
     link_type: int
     snap_length: int
     units_per_second: int
@@ -59,10 +61,10 @@ def _read_pcap(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
         return
     link_type = struct.unpack_from(order + "I", head, 20)[0] & 0xFFFF  # the upper bits describe checksums
     unpack = struct.Struct(order + "IIII").unpack
-    offset = 24
-    while header := stream.read(16):
-        if header[:4] == head[:4]:  # captures joined with cat
-            header += stream.read(8)
+    read, magic, offset = stream.read, head[:4], 24
+    while header := read(16):
+        if header[:4] == magic:  # captures joined with cat
+            header += read(8)
             link_type = int.from_bytes(header[20:], "little" if order == "<" else "big") & 0xFFFF
             offset += 24
             continue
@@ -78,11 +80,11 @@ def _read_pcap(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
             _skip(stream, captured)
             offset += 16 + captured
             continue
-        data = stream.read(captured)
+        data = read(captured)
         if len(data) < captured:
             yield Unreadable(f"byte {offset}", "the last packet is cut short")
             return
-        yield Frame(seconds * SECOND + fraction * unit_ns, link_type, data, max(length, captured))
+        yield Frame(seconds * SECOND + fraction * unit_ns, link_type, data, length if length > captured else captured)
         offset += 16 + captured
 
 
@@ -97,43 +99,38 @@ def _skip(stream: BinaryIO, count: int) -> None:
 
 def _read_pcapng(stream: BinaryIO, head: bytes) -> Iterator[Frame | Unreadable]:
     section = _Section("<")
-    offset = 0
-    while head:
+    read, offset = stream.read, 0
+    while len(head) == 12:
         if head[:4] == _SECTION_MAGIC and head[8:] in _SECTION_ORDER:
             section = _Section(_SECTION_ORDER[head[8:]])
-        try:
-            block_type, length, block = _read_block(stream, head, section.order)
-        except BadRecordError as error:
-            yield Unreadable(f"byte {offset}", str(error))
+        block_type, length = section.block_header(head)
+        if 12 <= length <= MAX_RECORD_BYTES:
+            block = head + read(length - 12)
+            if len(block) < length:
+                break
+            if block[-4:] != head[4:8]:
+                yield Unreadable(f"byte {offset}", "a block's two lengths differ; the rest of the capture is skipped")
+                return
+            try:
+                if frame := section.take(block_type, block):
+                    yield frame
+            except (BadRecordError, struct.error) as error:
+                yield Unreadable(f"byte {offset}", f"a damaged block of type {block_type}: {error}")
+        elif length > MAX_RECORD_BYTES and _skip_block(stream, length) == head[4:8]:
+            yield Unreadable(f"byte {offset}", _too_large(length))
+        else:
+            yield Unreadable(f"byte {offset}", f"a block claims {length} bytes; the rest of the capture is skipped")
             return
-        try:
-            if block is None:
-                yield Unreadable(f"byte {offset}", _too_large(length))
-            elif frame := section.take(block_type, block):
-                yield frame
-        except (BadRecordError, struct.error) as error:
-            yield Unreadable(f"byte {offset}", f"a damaged block of type {block_type}: {error}")
         offset += length
-        head = stream.read(12)
+        head = read(12)
+    if head:
+        yield Unreadable(f"byte {offset}", "the last block is cut short")
 
 
-def _read_block(stream: BinaryIO, head: bytes, order: str) -> tuple[int, int, bytes | None]:
-    """Its type, its length and, unless it is too large to hold, its bytes."""
-    if len(head) < 12:
-        raise BadRecordError("the last block is cut short")
-    block_type, length = struct.unpack_from(order + "II", head)
-    if length > MAX_RECORD_BYTES:
-        _skip(stream, length - 16)
-        if stream.read(4) == head[4:8]:
-            return block_type, length, None
-    if not 12 <= length <= MAX_RECORD_BYTES:
-        raise BadRecordError(f"a block claims {length} bytes; the rest of the capture is skipped")
-    block = head + stream.read(length - 12)
-    if len(block) < length:
-        raise BadRecordError("the last block is cut short")
-    if block[-4:] != head[4:8]:
-        raise BadRecordError("a block's two lengths differ; the rest of the capture is skipped")
-    return block_type, length, block
+def _skip_block(stream: BinaryIO, length: int) -> bytes:
+    """Returns its last four bytes, which should repeat its length."""
+    _skip(stream, length - 16)
+    return stream.read(4)
 
 
 class _Section:
@@ -141,6 +138,7 @@ class _Section:
 
     def __init__(self, order: str) -> None:
         self.order = order
+        self.block_header = struct.Struct(order + "II4x").unpack
         self._interfaces: list[_Interface] = []
         self._headers = {
             _ENHANCED_PACKET: struct.Struct(order + "8xIIIII"),
@@ -155,7 +153,8 @@ class _Section:
             if 32 + captured > len(block):
                 raise BadRecordError("the packet is longer than its block")
             self._time_ns = (high << 32 | low) * SECOND // interface.units_per_second + interface.offset_ns
-            return Frame(self._time_ns, interface.link_type, block[28 : 28 + captured], max(length, captured))
+            data = block[28 : 28 + captured]
+            return Frame(self._time_ns, interface.link_type, data, length if length > captured else captured)
         if block_type == _SIMPLE_PACKET:  # it has no time, so it takes that of the packet before
             interface = self._interface(0)
             (length,) = struct.unpack_from(self.order + "I", block, 8)

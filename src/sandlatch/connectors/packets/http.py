@@ -7,7 +7,8 @@ a request that we refuse to read is one that nobody sees. That, and the gaps in 
 import re
 from collections import deque
 from enum import Enum, auto
-from typing import NamedTuple
+
+import msgspec
 
 from sandlatch.schemas.names import hostname, split_host_port
 from sandlatch.schemas.objects import Url, Variable
@@ -28,7 +29,7 @@ _CHUNK_SIZE = re.compile(rb"[ \t]{0,8}([0-9A-Fa-f]{1,32})")
 _ABSOLUTE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]{0,15})://([^/?#]*)(.*)", re.DOTALL)
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct, gc=False):
     method: str
     url: Url
     version: str | None
@@ -37,7 +38,7 @@ class Request(NamedTuple):
     """The first value of each header, by its name in lower case."""
 
 
-class Asked(NamedTuple):
+class Asked(msgspec.Struct, gc=False):
     """What is remembered of a request until its response."""
 
     method: str
@@ -50,7 +51,7 @@ class Asked(NamedTuple):
         return self.method == "CONNECT" or self.upgrade is not None
 
 
-class Response(NamedTuple):
+class Response(msgspec.Struct, gc=False):
     code: int
     asked: Asked | None
     headers: list[Variable]

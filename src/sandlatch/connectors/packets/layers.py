@@ -41,6 +41,39 @@ _ipv6 = Struct("!B3xHBx16s16s").unpack_from
 _ipv6_fragment = Struct("!BxHI").unpack_from
 _tcp = Struct("!HHIIBB").unpack_from
 _tunnel = Struct("!BBHI").unpack_from
+# Ethernet, IP and the first 14 bytes of TCP, of which UDP has only the ports.
+_usual_ipv4 = Struct("!6s6sHBxH2xHxB2x4s4sHHIIBB").unpack_from
+_usual_ipv6 = Struct("!6s6sHB3xHBx16s16sHHIIBB").unpack_from
+
+
+def usual_packet(frame: Frame) -> Packet | None:
+    """A short cut for nearly every frame: TCP or UDP straight on IP and Ethernet, with no tag, option or tunnel.
+
+    It gives what `Decoder.decode` would, or None, and never raises.
+    """
+    data, end = frame.data, frame.length
+    if frame.link_type != _ETHERNET_LINK or len(data) < 48:
+        return None
+    (
+        dst_mac, src_mac, ethertype,
+        first, length, fragment, protocol, src, dst,
+        src_port, dst_port, seq, ack, words, flags,
+    ) = _usual_ipv4(data)  # fmt: skip
+    if ethertype == _IPV4 and first == 0x45 and not fragment & 0x3FFF:
+        at, ip_end = 34, 14 + length
+    elif ethertype == _IPV6 and first >> 4 == 6 and len(data) >= 68:
+        _, _, _, _, length, protocol, src, dst, src_port, dst_port, seq, ack, words, flags = _usual_ipv6(data)
+        at, ip_end = 54, 54 + length
+    else:
+        return None
+    link = Link(frame.time_ns, end, None, 0, src_mac, dst_mac)
+    if length and ip_end < end:
+        end = ip_end
+    if protocol == TCP and words >= 0x50 and (at := at + (words >> 4) * 4) <= end:
+        return Packet(link, src, dst, TCP, data[at:end], end - at, src_port, dst_port, seq, ack, flags)
+    if protocol == UDP and (at := at + 8) <= end and not _tunnel_header(payload := data[at:end]):
+        return Packet(link, src, dst, UDP, payload, end - at, src_port, dst_port)
+    return None
 
 
 class Decoder:
@@ -49,8 +82,8 @@ class Decoder:
 
     def decode(self, frame: Frame) -> Decoded:
         """A tunnelled frame gives the outer packet, then the inner. One that is neither IP nor ARP gives nothing."""
-        time_ns, link_type, data, end = frame
-        link = Link(time_ns, end)
+        link_type, data, end = frame.link_type, frame.data, frame.length
+        link = Link(frame.time_ns, end)
         if link_type == _ETHERNET_LINK:
             link.dst_mac, link.src_mac, ethertype = _ethernet(data)
             at = 14
@@ -146,16 +179,10 @@ class Decoder:
     def _decapsulate(self, outer: Packet) -> Decoded:
         """Overlays use many ports, so a tunnel is known by its header and by a packet inside that decodes."""
         data = outer.payload
-        if len(data) < 36 or data[0] & 0x40 or outer.link.depth >= MAX_TUNNEL_DEPTH:
+        if outer.link.depth >= MAX_TUNNEL_DEPTH or not (header := _tunnel_header(data)):
             return []
-        first, second, ethertype, vni = _tunnel(data)
-        if first < 0x40 and not second & 0x3F and ethertype in (_BRIDGED, _IPV4, _IPV6):
-            name, at = "geneve", 8 + first * 4
-        elif first & 0x7F == 0x08 and not vni & 0xFF:
-            name, at, ethertype = "vxlan", 8, _BRIDGED
-        else:
-            return []
-        tunnel = outer.link.tunnel or Tunnel(name, vni >> 8, outer.src, outer.dst)
+        name, vni, ethertype, at = header
+        tunnel = outer.link.tunnel or Tunnel(name, vni, outer.src, outer.dst)
         link = Link(outer.link.time_ns, outer.link.length, tunnel, outer.link.depth + 1)
         try:
             if ethertype == _BRIDGED:
@@ -167,6 +194,18 @@ class Decoder:
         if inner or ethertype in (_IPV4, _IPV6):  # a fragment gives nothing yet
             outer.encapsulation = name
         return inner
+
+
+def _tunnel_header(data: bytes) -> tuple[str, int, int, int] | None:
+    """The tunnel that a datagram starts like: its name, its network, and the type and offset of what it carries."""
+    if len(data) < 36 or data[0] & 0x40:
+        return None
+    first, second, ethertype, vni = _tunnel(data)
+    if first < 0x40 and not second & 0x3F and ethertype in (_BRIDGED, _IPV4, _IPV6):
+        return "geneve", vni >> 8, ethertype, 8 + first * 4
+    if first & 0x7F == 0x08 and not vni & 0xFF:
+        return "vxlan", vni >> 8, _BRIDGED, 8
+    return None
 
 
 def _skip_extensions(protocol: int, data: bytes, at: int) -> tuple[int, int]:

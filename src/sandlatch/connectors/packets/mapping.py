@@ -15,7 +15,11 @@ HTTP_ACTIVITIES = {
 
 
 def endpoint(address: bytes, port: int | None, mac: bytes, link: Link) -> Endpoint:
-    return Endpoint(ip_text(address), port, mac_text(mac), vlan_uid=str(link.vlans[-1]) if link.vlans else None)
+    return Endpoint(ip_text(address), port, mac_text(mac), vlan_uid=vlan_uid(link))
+
+
+def vlan_uid(link: Link) -> str | None:
+    return str(link.vlans[-1]) if link.vlans else None
 
 
 def link_extra(link: Link) -> dict[str, Any]:

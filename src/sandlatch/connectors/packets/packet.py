@@ -75,7 +75,8 @@ class Neighbour(NamedTuple):
 def ip_text(packed: bytes) -> str:
     if len(packed) == 4:
         return socket.inet_ntoa(packed)
-    return names.address(socket.inet_ntop(socket.AF_INET6, packed))
+    text = socket.inet_ntop(socket.AF_INET6, packed)
+    return names.address(text) if "." in text else text  # only an embedded IPv4 address has another spelling
 
 
 def mac_text(packed: bytes) -> str | None:

@@ -20,9 +20,9 @@ def pcapng_blocks(frames: Sequence[Frame], comment: str, tls_secrets: bytes = b"
         yield _block(_INTERFACE, struct.pack("<H6x", link_type) + _options({_IF_TSRESOL: _NANOSECONDS}))
     if tls_secrets:
         yield _block(_DECRYPTION_SECRETS, struct.pack("<II", _TLS_KEY_LOG, len(tls_secrets)) + tls_secrets)
-    for time_ns, link_type, data, length in frames:
-        header = struct.pack("<5I", link_types.index(link_type), *divmod(time_ns, 1 << 32), len(data), length)
-        yield _block(_ENHANCED_PACKET, header + data)
+    for frame in frames:
+        interface, time = link_types.index(frame.link_type), divmod(frame.time_ns, 1 << 32)
+        yield _block(_ENHANCED_PACKET, struct.pack("<5I", interface, *time, len(frame.data), frame.length) + frame.data)
 
 
 def _block(block_type: int, body: bytes) -> bytes:

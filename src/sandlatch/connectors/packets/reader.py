@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from sandlatch.connectors.base import Draft, Unreadable
 from sandlatch.connectors.packets.dissector import Dissector
-from sandlatch.connectors.packets.frames import Frame, is_capture, read_frames
+from sandlatch.connectors.packets.frames import is_capture, read_frames
 
 
 class CaptureReader:
@@ -14,9 +14,5 @@ class CaptureReader:
 
     def read(self, stream: BinaryIO) -> Iterator[Draft | Unreadable]:
         dissector = Dissector()
-        for frame in read_frames(stream):
-            if isinstance(frame, Frame):
-                yield from dissector.feed(frame)
-            else:
-                yield frame
+        yield from dissector.read(read_frames(stream))
         yield from dissector.close()

@@ -20,34 +20,35 @@ _MASK = (1 << 32) - 1
 
 
 class Stream:
-    __slots__ = ("_acknowledged", "_early", "_next", "first_seq", "held")
+    __slots__ = ("_early", "_next", "first_seq", "held", "is_acknowledged")
 
     def __init__(self, first_seq: int) -> None:
         self.first_seq = first_seq & _MASK
         self.held = 0
+        """What the segments beyond a hole cost. It is 0 only if there are none."""
+        self.is_acknowledged = False
+        """Set by the owner, once the receiver is seen to acknowledge anything."""
         self._next = 0
         self._early: list[tuple[int, int, bytes]] = []
-        self._acknowledged = False
 
     def add(self, seq: int, data: bytes, size: int) -> tuple[int, Sequence[Piece]]:
         """Returns how many of the segment's `size` bytes are new, and whatever can now be read."""
-        start = self._position(seq)
-        if start == self._next and not self._early:
+        if not self._early and (self.first_seq + self._next - seq) & _MASK == 0:
             self._next += size
             return size, (data,) if len(data) == size else (data, size - len(data))
+        start = self._position(seq)
         if start + size < 0:  # from before the capture, or before a forged SYN: unreadable, but it was sent
             return size, ()
         new = self._hold(start, start + size, data)
         pieces = self._release(self._next)
         while self.held > MAX_EARLY_BYTES or len(self._early) > MAX_EARLY_SEGMENTS:
-            if self._acknowledged:
+            if self.is_acknowledged:
                 self.held -= len(self._early.pop()[2]) + _SEGMENT_OVERHEAD_BYTES
             else:  # the capture has only this direction, so no acknowledgement will come
                 pieces += self._release(self._early[0][0])
         return new, pieces
 
     def acknowledge(self, ack: int) -> Sequence[Piece]:
-        self._acknowledged = True
         return self._release(self._position(ack)) if self._early else ()
 
     def flush(self) -> Sequence[Piece]:

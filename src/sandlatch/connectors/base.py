@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
+import msgspec
+
 from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.reject import Reject
 
 
-class Draft(NamedTuple):
+class Draft(msgspec.Struct, gc=False):
     """A mapped event that is not yet redacted and has no uid. It never leaves this package."""
 
     event: Event
@@ -18,6 +20,8 @@ class Draft(NamedTuple):
     The uid is their hash, taken after any secret is removed from them so that it cannot be used to test guesses.
     They must not depend on the file, the position or how the event is mapped: stored lakes rely on uids staying put.
     """
+    exposed: object = None
+    """If set, the only parts of the event that can hold a secret. The mapper has found the rest free of hints."""
 
 
 class Unreadable(NamedTuple):

@@ -7,6 +7,7 @@ from functools import lru_cache
 CONTAINER_DIGITS = 12
 """Falco keeps no more of a container id than this, so containers are compared on it."""
 
+_USUAL_TRACEPARENT_CHARS = 55
 _HEX = re.compile(r"[0-9a-f]+")
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-.*)?")
 
@@ -65,5 +66,13 @@ def join_host_port(host: str, port: int | None) -> str:
 
 def parse_traceparent(text: str | None) -> tuple[str, str] | tuple[None, None]:
     """The trace id and span id of a W3C `traceparent`, or two Nones if it is absent or malformed."""
-    match = _TRACEPARENT.fullmatch(text.strip().lower()) if text else None
+    if not text:
+        return None, None
+    return (_traceparent if len(text) <= _USUAL_TRACEPARENT_CHARS else _traceparent.__wrapped__)(text)
+
+
+@lru_cache(maxsize=4096)
+def _traceparent(text: str) -> tuple[str, str] | tuple[None, None]:
+    """Every process of a tool call has the same one."""
+    match = _TRACEPARENT.fullmatch(text.strip().lower())
     return (match[1], match[2]) if match else (None, None)

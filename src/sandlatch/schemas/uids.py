@@ -4,12 +4,13 @@ from hashlib import sha256
 
 import msgspec
 
-_canonical = msgspec.json.Encoder(order="sorted").encode
+canonical_of = msgspec.json.Encoder(order="sorted").encode
+"""`canonical`, for parts that are in a tuple already."""
 
 
 def canonical(*parts: object) -> bytes:
     """Encode values so that equal ones give equal bytes, whatever their key order or spacing was."""
-    return _canonical(parts)
+    return canonical_of(parts)
 
 
 def uid_of_bytes(data: bytes) -> str:
@@ -17,4 +18,4 @@ def uid_of_bytes(data: bytes) -> str:
 
 
 def uid_of(*parts: object) -> str:
-    return uid_of_bytes(_canonical(parts))
+    return uid_of_bytes(canonical_of(parts))

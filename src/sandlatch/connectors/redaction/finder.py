@@ -16,6 +16,7 @@ import re2
 
 from sandlatch.connectors.redaction import shapes
 from sandlatch.connectors.redaction.shapes import START
+from sandlatch.schemas.search import searcher
 
 Span = tuple[int, int]
 
@@ -209,27 +210,15 @@ _CONTEXTS = (
 _RULES = (*_SHAPES, *_CONTEXTS)
 _PATTERNS = [re.compile(rule.pattern, re.ASCII) for rule in _RULES]
 
-
-def _compile_hints() -> Callable[[bytes], list[int] | None]:
-    options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
-    options.max_mem = 32 << 20
-    hints = re2.Set.SearchSet(options)
-    for rule in _RULES:
-        hints.Add(rule.hint.encode())
-    hints.Compile()
-    return hints.Match  # type: ignore[no-any-return]
-
-
-hinted = _compile_hints()
-"""The numbers of the rules that may find something in these bytes, or None."""
+hinted = searcher(rule.hint.encode() for rule in _RULES)
+"""The numbers of the rules that may find something in these bytes."""
 
 
 def find(text: str, *, shapes_only: bool = False) -> list[Span]:
     """The spans of the secrets, in no order. They may overlap or be empty."""
     return [
         span
-        for number in hinted(text.encode(errors="replace")) or ()
+        for number in hinted(text.encode(errors="replace"))
         if not shapes_only or number < len(_SHAPES)
         for span in _RULES[number].spans(_PATTERNS[number], text)
     ]

@@ -18,7 +18,7 @@ from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.redaction import RedactionConfig
 from sandlatch.schemas.event import Event, Kind, Tool, encode
 from sandlatch.schemas.reject import REJECT_VERSION, Reject
-from sandlatch.schemas.uids import canonical, uid_of, uid_of_bytes
+from sandlatch.schemas.uids import canonical, canonical_of, uid_of, uid_of_bytes
 
 _KEPT_CHARS = 512
 _CONVERSATION = frozenset({Kind.MODEL_CALL, Kind.TOOL_CALL, Kind.TOOL_RESULT, Kind.AGENT})
@@ -59,10 +59,11 @@ class Redactor:
 
     def event(self, draft: Draft) -> Event:
         """The redacted event with its uid. One that has a uid already, from an earlier run, keeps it."""
-        event, identity = draft
-        encoded, said = encode(event), canonical(*identity)
-        if event.unmapped.extra:
-            check_extra(event.unmapped.extra, encoded)
+        event, said = draft.event, canonical_of(draft.identity)
+        if extra := event.unmapped.extra:
+            check_extra(extra, encoded := encode(event))
+        else:
+            encoded = encode(draft.exposed or event)
         if self._patterns or hinted(encoded + said):
             event, said = self._scrub(draft)
         if self._mode != "full":

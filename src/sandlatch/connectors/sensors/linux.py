@@ -3,6 +3,7 @@
 import posixpath
 import socket
 from collections.abc import Iterable
+from functools import lru_cache
 
 from sandlatch.schemas import names
 from sandlatch.schemas.event import FileActivity
@@ -32,6 +33,7 @@ _ERRNO_RUNS = {
         ENOTCONN ESHUTDOWN ETOOMANYREFS ETIMEDOUT ECONNREFUSED EHOSTDOWN EHOSTUNREACH EALREADY EINPROGRESS""",
 }
 _ERRNOS = {number: name for first, run in _ERRNO_RUNS.items() for number, name in enumerate(run.split(), first)}
+_LONGEST_REMEMBERED = 256
 _FAMILIES = {AF_UNIX: "unix", 16: "netlink", 17: "packet", 40: "vsock"}
 _IP_PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmp", 132: "sctp"}
 _SOCKET_TYPES = {1: "tcp", 2: "udp", 3: "raw"}
@@ -67,6 +69,17 @@ def resolve(path: str, folder: str | None = None) -> str:
     if "//" in path or "./" in path or path.endswith(("/", "/.", "/..")):
         path = posixpath.normpath(path)
     return path[1:] if path.startswith("//") else path  # normpath keeps two leading slashes, as POSIX allows
+
+
+def path_and_name(binary: str) -> tuple[str, str]:
+    return (_path_and_name if len(binary) <= _LONGEST_REMEMBERED else _path_and_name.__wrapped__)(binary)
+
+
+@lru_cache(maxsize=4096)
+def _path_and_name(binary: str) -> tuple[str, str]:
+    """Few binaries run many times. Their events then share these texts, which later stages hash only once."""
+    path = resolve(binary)
+    return path, path.rpartition("/")[2]
 
 
 def basename(path: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import islice
 
 import msgspec
 
@@ -41,6 +40,8 @@ _MAX_ID_CHARS = 512
 UNKNOWN_PID = -1
 """OCSF wants a pid or a uid on every process. This stands in where a sensor describes one but gives neither."""
 
+_EXEC, _PROCESS_CLASS = Kind.EXEC, int(Class.PROCESS)
+"""An enum's member is slow to look up and to encode, and execs are most of a fleet's events."""
 _LAUNCH, _TERMINATE, _SET_USER = 1, 2, 5
 _INVOKE, _SYSTEM_CALL = 4, 2
 _INBOUND, _OUTBOUND = 1, 2
@@ -72,7 +73,7 @@ class Witness(msgspec.Struct, gc=False):
         return event
 
     def exec(self, parent: Process | None) -> Event:
-        return self._lifecycle(_LAUNCH, Kind.EXEC, parent)
+        return self._lifecycle(_LAUNCH, _EXEC, parent)
 
     def fork(self, parent: Process | None) -> Event:
         event = self._lifecycle(OTHER_ACTIVITY, Kind.FORK, parent)
@@ -85,7 +86,7 @@ class Witness(msgspec.Struct, gc=False):
         return event
 
     def _lifecycle(self, activity_id: int, kind: Kind, parent: Process | None) -> Event:
-        event = new_event(self.product, Class.PROCESS, activity_id, kind, self.time_ns, self.ids)
+        event = new_event(self.product, _PROCESS_CLASS, activity_id, kind, self.time_ns, self.ids)
         event.device = self.device
         event.process = self.process
         event.actor = Actor(parent) if parent else Actor(app_name=self.product.name)
@@ -163,14 +164,18 @@ def set_outcome(event: Event, error: str | None) -> None:
 def read_environment(pairs: Iterable[tuple[str, str]], ids: Ids) -> list[Variable]:
     """Put an environment's claims in `ids`, and return as much of it as is kept. Padding cannot push a claim out."""
     values: dict[str, str] = {}
+    kept = []
     for name, value in pairs:
-        values.setdefault(name, value)  # getenv returns the first
+        if name not in values:  # getenv returns the first
+            values[name] = value
+            if len(values) <= MAX_VARIABLES:
+                kept.append(Variable(name[:_MAX_ID_CHARS], value[:MAX_VARIABLE_CHARS]))
     ids.trace, ids.span = names.parse_traceparent(values.get("TRACEPARENT"))
-    for name in reversed(SESSION_VARIABLES):
+    for name in SESSION_VARIABLES:
         if session := values.get(name):
             ids.session = session[:_MAX_ID_CHARS]
-    kept = islice(values.items(), MAX_VARIABLES)
-    return [Variable(name[:_MAX_ID_CHARS], value[:MAX_VARIABLE_CHARS]) for name, value in kept]
+            break
+    return kept
 
 
 def device_of(node: str | None, container: str | None, name: str | None = None, image: str | None = None) -> Device:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from sandlatch.connectors.base import Draft
+from sandlatch.connectors.redaction.finder import hinted
 from sandlatch.connectors.sensors import linux
 from sandlatch.connectors.sensors.fields import bare_node, count_of
 from sandlatch.connectors.sensors.tetragon import hooks
@@ -22,7 +23,7 @@ from sandlatch.connectors.sensors.witness import (
 )
 from sandlatch.schemas import names
 from sandlatch.schemas.errors import BadRecordError
-from sandlatch.schemas.event import Class, Ids, Kind
+from sandlatch.schemas.event import Class, Ids, Kind, encode
 from sandlatch.schemas.objects import Device, Module, Process, Product, Variable, file_at
 from sandlatch.schemas.times import parse_rfc3339
 
@@ -33,6 +34,7 @@ _HOOK_TYPES = ("kprobe", "lsm", "tracepoint", "uprobe", "usdt", "loader")
 _NEXT_VARIABLE = re.compile(r"[\s\0](?=[A-Za-z_]\w*=)")
 _CGROUP_CONTAINER = re.compile(r"\b[0-9a-f]{64}\b")
 _MASKED = Subject()
+_MAX_PLACES = 16_384
 _decode = msgspec.json.Decoder(Export).decode
 
 
@@ -70,48 +72,73 @@ def _time_ns(text: str | None) -> int:
     return parse_rfc3339(text)
 
 
-@lru_cache(maxsize=8192)
-def _place(node_name: str | None, docker: str | None, pod: Pod | None) -> tuple[Ids, Device]:
+class _Place(msgspec.Struct, gc=False):
+    """Where a process ran. Events share one, so nothing may change it."""
+
+    node_name: str | None
+    pod: Pod | None
+    ids: Ids
+    device: Device
+    is_plain: bool
+    """Nothing in it hints at a secret."""
+
+
+_places: dict[str | None, _Place] = {}
+"""By `docker`, since comparing a pod with the one last seen there costs less than hashing it."""
+
+
+def _place(node_name: str | None, subject: Subject) -> _Place:
+    known = _places.get(subject.docker)
+    if known is not None and known.pod == subject.pod and known.node_name == node_name:
+        return known
+    if len(_places) >= _MAX_PLACES:
+        _places.clear()
+    place = _places[subject.docker] = _new_place(node_name, subject.docker, subject.pod)
+    return place
+
+
+@lru_cache(maxsize=1024)
+def _new_place(node_name: str | None, docker: str | None, said: Pod | None) -> _Place:
     """`docker` is a prefix of the container's id, and is there even when the pod was not known in time."""
-    node, pod = bare_node(node_name), pod or Pod()
+    node, pod = bare_node(node_name), said or Pod()
     inside = pod.container or Container()
     container = names.container_id(inside.id or docker or "") or None
     image = (inside.image.name or inside.image.id or None) if inside.image else None
     path = f"{pod.namespace}/{pod.name}" if pod.namespace and pod.name else None
     ids = Ids(container=container, pod_uid=pod.uid or None, pod=path, node=node, image=image)
-    return ids, device_of(node, container, inside.name or None, image)
+    device = device_of(node, container, inside.name or None, image)
+    return _Place(node_name, said, ids, device, not hinted(encode((ids, device))))
 
 
 def _witness(record: Export, subject: Subject, time: str | None) -> Witness:
-    ids, device = _place(record.node_name, subject.docker, subject.pod)
+    place = _place(record.node_name, subject)
     process = _process(subject)
     if process is not None and subject.uid is not None:
         process.user = user_of(subject.uid)
-    return Witness(PRODUCT, _time_ns(time), msgspec.structs.replace(ids), device, process)
+    return Witness(PRODUCT, _time_ns(time), place.ids.__copy__(), place.device, process)
 
 
-def _process(source: Parent) -> Process | None:
+def _process(source: Parent, *, with_command: bool = False) -> Process | None:
     uid, pid, path = source.exec_id or None, source.pid, source.binary
     if uid is None and pid is None:
         if not path:
             return None
         pid = UNKNOWN_PID
-    process = Process(uid, pid)
     if path:
-        process.path = path = linux.resolve(path)
-        process.name = path.rpartition("/")[2]
+        path, name = linux.path_and_name(path)
+        process = Process(uid, pid, name, path)
+        if with_command and name:
+            # Tetragon leaves out argv[0], and leaves a space in front of a quoted first argument.
+            process.cmd_line = f"{name} {source.arguments.lstrip(' ')}".lstrip(" ") if source.arguments else name
+    else:
+        process = Process(uid, pid)
     if source.parent_exec_id and source.parent_exec_id != uid:  # the kernel's own entry is its own parent
         process.parent_process = Process(source.parent_exec_id)
     return process
 
 
-def _cmd_line(name: str | None, arguments: str | None) -> str | None:
-    """Tetragon leaves out argv[0], and leaves a space in front of a quoted first argument."""
-    return f"{name or ''} {arguments.lstrip(' ')}".lstrip(" ") if arguments else name
-
-
-def _parent(body: Lifecycle, process: Process) -> Process | None:
-    parent = _process(body.parent) if body.parent is not None else None
+def _parent(body: Lifecycle, process: Process, *, with_command: bool = False) -> Process | None:
+    parent = _process(body.parent, with_command=with_command) if body.parent is not None else None
     if parent is None or (parent.uid is not None and parent.uid == process.uid):
         return process.parent_process and Process(process.parent_process.uid)
     return parent
@@ -130,20 +157,22 @@ def _identity(what: str, seen: Witness, subject: Subject, *said: object) -> tupl
 
 def _map_exec(record: Export, body: Lifecycle) -> Draft:
     subject = body.process or _MASKED
-    seen = _witness(record, subject, record.time or subject.start_time)
-    if (process := seen.process) is None:
+    time_ns, place = _time_ns(record.time or subject.start_time), _place(record.node_name, subject)
+    if (process := _process(subject, with_command=True)) is None:
         raise BadRecordError("a Tetragon exec names no process")
-    process.cmd_line = _cmd_line(process.name, subject.arguments)
+    if not process.name:
+        process.cmd_line = subject.arguments.lstrip(" ") if subject.arguments else process.name
     process.working_directory = subject.cwd or None
+    if subject.uid is not None:
+        process.user = user_of(subject.uid)
+    ids = place.ids.__copy__()
     if subject.environment_variables:
-        process.environment_variables = _environment(subject, seen.ids)
-    parent = _parent(body, process)
-    if parent is not None and parent.name and body.parent is not None:
-        parent.cmd_line = _cmd_line(parent.name, body.parent.arguments)
-    event = seen.exec(parent)
+        process.environment_variables = _environment(subject, ids)
+    event = Witness(PRODUCT, time_ns, ids, place.device, process).exec(_parent(body, process, with_command=True))
     if subject.flags and "procFS" in subject.flags:
         event.unmapped.extra = {"procfs": True}
-    return Draft(event, _identity("exec", seen, subject, subject.arguments))
+    identity = "tetragon", "exec", time_ns, subject.exec_id or ids.node, subject.pid, subject.binary, subject.arguments
+    return Draft(event, identity, (process, event.actor, ids.session) if place.is_plain else None)
 
 
 def _map_exit(record: Export, body: Lifecycle) -> Draft:

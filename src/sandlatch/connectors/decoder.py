@@ -32,10 +32,12 @@ def reason_for(error: Exception) -> str:
 
 
 class Decoder:
-    def __init__(self, *, bindings: bool = True) -> None:
+    def __init__(self, *, bindings: bool = True, line_number: Callable[[int], int] = int) -> None:
+        """`line_number` turns the number that a line comes with into the one that it has in its file."""
         self.recognised = False
         """Whether anything so far was in a known format, even if it could not be read."""
         self._accepts_bindings = bindings
+        self._line_number = line_number
         self._mappers: list[RecordMapper] = [OcsfMapper(), *(make() for each in _FAMILIES for make in each.MAPPERS)]
         self._map_line: Callable[[bytes], Iterable[Draft] | None] | None = None
         self._unwrapper = Unwrapper()
@@ -46,25 +48,28 @@ class Decoder:
     @property
     def position(self) -> str:
         """Where the latest record began."""
-        place = self._label or f"line {self._line}"
+        place = self._label or f"line {self._line_number(self._line)}"
         return place if self._item == 1 else f"{place}, item {self._item}"
 
-    def stream(self, chunks: Iterator[bytes], first_line: int = 1) -> Iterator[Decoded]:
+    def stream(self, chunks: Iterator[bytes]) -> Iterator[Decoded]:
         content = Content(chunks)
         readers = (make() for family in _FAMILIES for make in family.READERS)
         if reader := next((reader for reader in readers if reader.recognises(content.head)), None):
             self.recognised = True
             yield from self._binary(reader.read(content.as_stream()))
         else:
-            self._label = ""
-            for number, line in numbered_lines(content.as_utf8(), first_line):
-                drafts = self._quickly(number, line)
-                yield from self._slowly(number, line) if drafts is None else drafts
-            for number, line in self._unwrapper.flush():
-                yield from self._unwrapped(number, line)
-            yield from self._frames(self._framer.flush())
+            yield from self.lines(numbered_lines(content.as_utf8()))
         if content.damage:
             yield content.damage
+
+    def lines(self, numbered: Iterable[tuple[int, bytes]]) -> Iterator[Decoded]:
+        self._label = ""
+        for number, line in numbered:
+            drafts = self._quickly(number, line)
+            yield from self._slowly(number, line) if drafts is None else drafts
+        for number, line in self._unwrapper.flush():
+            yield from self._unwrapped(number, line)
+        yield from self._frames(self._framer.flush())
 
     def message(self, data: bytes, position: str) -> Iterable[Decoded]:
         """Whole records, on one line or several. Only a container runtime's partial lines carry over to the next."""

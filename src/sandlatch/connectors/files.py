@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -12,6 +13,7 @@ from sandlatch.connectors import limits, sensors
 from sandlatch.connectors.base import Output, Unreadable
 from sandlatch.connectors.decoder import Decoder
 from sandlatch.connectors.framing import plain_object
+from sandlatch.connectors.lines import LineNumbers
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.connectors.redaction.redactor import without_secrets
 from sandlatch.connectors.streams import CHUNK_BYTES, chunks_of
@@ -35,9 +37,12 @@ class Part(NamedTuple):
     size: int | None
     """In bytes on disk, when it was planned; None for a pipe."""
     start: int = 0
-    first_line: int = 1
     last: bool = True
     """The last part of a file reads to its end, so that a file that is still growing is not cut in a record."""
+
+
+Skim = Callable[[BinaryIO, int], Iterator[bytes]]
+"""Reads on from where a stream stands, to an offset at most, and gives what of that is still to be normalised."""
 
 
 class Plan(NamedTuple):
@@ -69,27 +74,34 @@ def plan(paths: Iterable[str | Path], *, part_bytes: int | None = None) -> Plan:
     return found
 
 
-def read_part(part: Part, config: RedactionConfig, progress: Callable[[int], object] | None = None) -> Iterator[Output]:
+def read_part(
+    part: Part, config: RedactionConfig, progress: Callable[[int], object] | None = None, skim: Skim | None = None
+) -> Iterator[Output]:
     """`progress` is called with the number of bytes just read from disk."""
-    with nullcontext(sys.stdin.buffer) if part.path == STDIN else Path(part.path).open("rb") as stream:
-        if part.start:
-            stream.seek(part.start)
-        chunks = chunks_of(stream) if part.last else _next_bytes(stream, part.size or 0)
-        outputs = Normalizer(config).read_chunks(_reported(chunks, progress), part.path, part.first_line)
+    with nullcontext(sys.stdin.buffer) if part.path == STDIN else Path(part.path).open("rb", CHUNK_BYTES) as stream:
+        lines_before = cache(lambda: LineNumbers(stream.fileno()).at(part.start) - 1 if part.start else 0)
+        normalizer = Normalizer(config, line_number=lambda number: lines_before() + number)
+        outputs = normalizer.read_chunks(_chunks(part, stream, progress or int, skim), part.path)
         yield from _checked(outputs, part.path) if part.size is None else outputs
+
+
+def _chunks(part: Part, stream: BinaryIO, progress: Callable[[int], object], skim: Skim | None) -> Iterator[bytes]:
+    start, end = part.start, part.start + (part.size or 0)
+    if start:
+        stream.seek(start)
+    if skim is not None:
+        yield from skim(stream, end)
+        start = stream.tell()
+        progress(start - part.start)
+    for chunk in chunks_of(stream) if part.last else _next_bytes(stream, end - start):
+        yield chunk
+        progress(len(chunk))
 
 
 def _next_bytes(stream: BinaryIO, count: int) -> Iterator[bytes]:
     while chunk := stream.read(min(count, CHUNK_BYTES)):
         count -= len(chunk)
         yield chunk
-
-
-def _reported(chunks: Iterator[bytes], progress: Callable[[int], object] | None) -> Iterator[bytes]:
-    for chunk in chunks:
-        yield chunk
-        if progress:
-            progress(len(chunk))
 
 
 def _checked(outputs: Iterator[Output], name: str) -> Iterator[Output]:
@@ -151,15 +163,13 @@ def _is_telemetry(path: Path) -> bool:
 
 def _parts(path: Path, part_bytes: int | None) -> Iterator[Part]:
     name, size = str(path.absolute() if str(path) == STDIN else path), path.stat().st_size
-    start, first_line = 0, 1
+    start = 0
     if part_bytes and size > part_bytes:
         with path.open("rb") as stream:
             for cut in _cuts(stream, size, part_bytes):
-                yield Part(name, cut - start, start, first_line, last=False)
-                stream.seek(start)
-                first_line += sum(chunk.count(b"\n") for chunk in _next_bytes(stream, cut - start))
+                yield Part(name, cut - start, start, last=False)
                 start = cut
-    yield Part(name, size - start, start, first_line)
+    yield Part(name, size - start, start)
 
 
 def _cuts(stream: BinaryIO, size: int, part_bytes: int) -> list[int]:

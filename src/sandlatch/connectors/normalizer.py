@@ -1,6 +1,6 @@
 """Turns what one source says into redacted events, bindings, sightings and rejects."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from sandlatch.connectors import limits
@@ -18,6 +18,7 @@ MAX_SIGHTINGS = 65_536
 """Past this the memory of them starts afresh, which costs only a repeat of each."""
 
 _UNSET_CLOCK_MS = 10**11  # March 1973
+UNSET_CLOCK_NS = (_UNSET_CLOCK_MS + 1) * MILLISECOND
 _STAND_IN_EPOCH_NS = parse_rfc3339("2000-01-01T00:00:00Z")
 
 
@@ -40,11 +41,17 @@ class Normalizer:
     """
 
     def __init__(
-        self, config: RedactionConfig, *, network: str | None = None, trusted: bool = False, bindings: bool = True
+        self,
+        config: RedactionConfig,
+        *,
+        network: str | None = None,
+        trusted: bool = False,
+        bindings: bool = True,
+        line_number: Callable[[int], int] = int,
     ) -> None:
         self._network = network
         self._trusted = trusted
-        self._decoder = Decoder(bindings=bindings)
+        self._decoder = Decoder(bindings=bindings, line_number=line_number)
         self._redactor = Redactor(config)
         self._sighted: set[tuple[str, str, str | None]] = set()
 
@@ -52,15 +59,19 @@ class Normalizer:
         """Read a whole stream of any format."""
         return self.read_chunks(chunks_of(stream), name)
 
-    def read_chunks(self, chunks: Iterator[bytes], name: str, first_line: int = 1) -> Iterator[Output]:
+    def read_chunks(self, chunks: Iterator[bytes], name: str) -> Iterator[Output]:
         rejects_in_a_row = 0
-        for output in self.finish(self._decoder.stream(chunks, first_line), name):
+        for output in self.finish(self._decoder.stream(chunks), name):
             yield output
             rejects_in_a_row = rejects_in_a_row + 1 if type(output) is Reject else 0
             if rejects_in_a_row == limits.MAX_REJECTS_IN_A_ROW:
                 reason = f"{rejects_in_a_row:,} records in a row were rejected; the rest is not read"
                 yield self._redactor.reject(Unreadable(f"after {self._decoder.position}", reason), name)
                 return
+
+    def read_lines(self, numbered: Iterable[tuple[int, bytes]], name: str) -> Iterator[Output]:
+        """Read lines of text, without their line breaks."""
+        return self.finish(self._decoder.lines(numbered), name)
 
     def line(self, data: bytes, name: str, position: str) -> Iterable[Output]:
         """Read one line or message of a live source. It may hold several records."""

@@ -54,19 +54,27 @@ class Workloads:
         for step in self.pending[:ripe]:
             batches[step.scope.key].append(step)
         del self.pending[:ripe]
-        for key, due_ns in self._due_ns.items():
-            if due_ns <= watermark_ns:
-                batches.setdefault(key, [])
+        for key in self.due(watermark_ns):
+            batches.setdefault(key, [])
 
         out = Settled([], [], [])
         for key, steps in batches.items():
-            state = self.states.get(key) or self.stage.new_state()
-            events, conclusions, windows = self.stage.settle(state, steps, watermark_ns)
+            events, conclusions, windows = self.settle_one(key, steps, watermark_ns)
             out.events.extend(events)
             out.conclusions.extend(conclusions)
             out.windows.extend(windows)
-            self.keep(key, state)
         return out
+
+    def due(self, watermark_ns: int) -> list[str]:
+        """The keys that have to settle at this watermark, even if no event of theirs has come."""
+        return [key for key, due_ns in self._due_ns.items() if due_ns <= watermark_ns]
+
+    def settle_one(self, key: str, steps: Iterable[Step], watermark_ns: int) -> Settled:
+        """One key's part of `advance`, for a driver that holds the steps itself."""
+        state = self.states.get(key) or self.stage.new_state()
+        settled = self.stage.settle(state, steps, watermark_ns)
+        self.keep(key, state)
+        return settled
 
     def keep(self, key: str, state: WorkloadState) -> None:
         """Hold a state that has just settled or been restored, unless it is spent."""

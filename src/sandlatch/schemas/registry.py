@@ -93,6 +93,11 @@ class Registry:
     def by_container(self, container: str, time_ns: int) -> Epoch | None:
         return self._owner(("container", container_key(container)), time_ns)
 
+    def sole_owner(self, container: str) -> str | None:
+        """The workload that a container stands for at all times, if there is just one."""
+        workloads = {workload for _, workload in self._claims.get(("container", container_key(container)), ())}
+        return workloads.pop() if len(workloads) == 1 else None
+
     def by_pod_uid(self, pod_uid: str, time_ns: int) -> Epoch | None:
         return self._owner(("pod_uid", pod_uid), time_ns)
 

@@ -55,6 +55,12 @@ def of_the_workload(scope: Scope) -> Scope:
     return replace(scope, span=None, peer_workload=None, inbound=False, forged=None)
 
 
+@lru_cache(maxsize=16384)
+def in_tool_call(scope: Scope, trace: str | None, span: str | None) -> Scope:
+    """The events of one call share the result, so its hash and its tags are worked out once."""
+    return replace(scope, trace=trace, span=span)
+
+
 _TAGS = ("workload", "cohort", "session", "task", "trace", "span", "peer_workload", "tenant", "owner")
 
 

@@ -1,19 +1,25 @@
 """The two passes of a replay, as one worker makes them over its share."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from zlib import crc32
 
+from sandlatch.connectors.deferred import Deferred, Rereader, Skimmer
 from sandlatch.connectors.files import Part, read_part
 from sandlatch.detections.models.window import Window
 from sandlatch.pipelines.embedded import Workloads
-from sandlatch.pipelines.replay.spool import Run, Spool, decode_spooled, merged
+from sandlatch.pipelines.replay.spool import Run, Spool, Spooled, Stored, decode_spooled, merged
 from sandlatch.pipelines.replay.summary import Summary
 from sandlatch.pipelines.stages.attribute import AttributeStage
 from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.config.redaction import RedactionConfig
-from sandlatch.schemas.event import Event
+from sandlatch.schemas.event import Event, Ids
 from sandlatch.schemas.reject import Reject
 from sandlatch.schemas.times import END_OF_TIME
 
@@ -21,7 +27,7 @@ if TYPE_CHECKING:
     from sandlatch.lake.writer import LakeWriter
 
 BATCH_EVENTS = 16_384
-BATCH_BYTES = 32 * 2**20
+BATCH_BYTES = 48 * 2**20
 
 
 @dataclass
@@ -31,10 +37,13 @@ class Recording:
     runs: list[Run] = field(default_factory=list)
     lines: dict[int, list[Binding | Sighting]] = field(default_factory=dict)
     """By the number of the part that held them."""
+    places: dict[str, Ids] = field(default_factory=dict)
+    """Of the lines that were deferred."""
 
     def include(self, other: "Recording") -> None:
         self.runs += other.runs
         self.lines |= other.lines
+        self.places |= other.places
 
     def bindings(self) -> Iterator[Binding | Sighting]:
         """In the order of the input, since a later line amends an earlier one."""
@@ -42,8 +51,8 @@ class Recording:
             yield from self.lines[number]
 
     def events(self) -> Iterator[Event]:
-        """In order of time."""
-        return (decode_spooled(each.encoded) for each in merged(self.runs))
+        """In order of time, from a first pass that was given no open files."""
+        return (decode_spooled(each.encoded) for each in merged(self.runs) if isinstance(each, Stored))
 
     def __len__(self) -> int:
         return sum(run.events for run in self.runs)
@@ -63,47 +72,105 @@ def read(
     spool: Spool,
     on_reject: Callable[[Reject], object],
     on_bytes: Callable[[int], object] | None = None,
+    open_files: Mapping[str, int] | None = None,
 ) -> Recording:
-    """The first pass, over numbered parts."""
-    recording = Recording()
+    """The first pass, over numbered parts. Lines may be deferred in the files that stay open until the second."""
+    skimmer = Skimmer(redaction, spool.defer)
+    recording = Recording(places=skimmer.places)
+
+    def skim(descriptor: int, stream: BinaryIO, end: int) -> Iterator[bytes]:
+        if os.path.sameopenfile(descriptor, stream.fileno()):  # a log may have been rotated
+            yield from skimmer.rest(stream, end, descriptor)
+
     for number, part in parts:
-        for output in read_part(part, redaction, on_bytes):
+        descriptor = open_files.get(part.path) if open_files else None
+        lines: list[Binding | Sighting] = []
+        for output in read_part(part, redaction, on_bytes, None if descriptor is None else partial(skim, descriptor)):
             if isinstance(output, Event):
                 spool.add(output)
             elif isinstance(output, Reject):
                 on_reject(output)
             else:
-                recording.lines.setdefault(number, []).append(output)
+                lines.append(output)
+        recording.lines[number] = [*skimmer.sightings, *lines]
+        skimmer.sightings.clear()
     recording.runs = spool.runs()
     return recording
 
 
-def judge(
-    recording: Recording, shard: int, shards: int, workloads: Workloads, lake: "LakeWriter", summary: Summary
-) -> Iterator[Advance]:
+class Judge:
     """The second pass, over the workloads of one shard. Events go to the lake, and conclusions to the summary."""
-    attribution = AttributeStage()
-    for line in recording.bindings():
-        attribution.bind(line)
 
-    def settle(watermark_ns: int) -> Advance:
-        events, conclusions, windows = workloads.advance(watermark_ns)
-        lake.add_events(events)
+    def __init__(
+        self,
+        recording: Recording,
+        rereaders: Mapping[int, Rereader],
+        workloads: Workloads,
+        lake: "LakeWriter",
+        summary: Summary,
+    ) -> None:
+        self._recording, self._rereaders = recording, rereaders
+        self._workloads, self._lake, self._summary = workloads, lake, summary
+        self._attribution = AttributeStage()
+        for line in recording.bindings():
+            self._attribution.bind(line)
+
+    def run(self, shard: int, shards: int) -> Iterator[Advance]:
+        """A batch is judged one workload at a time, from bytes to rows, so that the work stays in the CPU's cache."""
+        for batch, watermark_ns in self._batches(shard, shards):
+            for key in self._workloads.due(watermark_ns):
+                batch.setdefault(key, [])
+            windows, before = [], self._summary.events
+            for key, spooled in batch.items():
+                windows += self._settle(key, spooled, watermark_ns)
+            yield Advance(watermark_ns, windows, self._summary.events - before)
+
+    def _batches(self, shard: int, shards: int) -> Iterator[tuple[dict[str, list[Spooled]], int]]:
+        """This shard's events by key, each time up to a watermark."""
+        places, attribute = self._recording.places, self._attribution.attribute
+
+        def own_key(ids: Ids, time_ns: int) -> str:
+            key = attribute(ids, time_ns).key
+            return key if shards == 1 or crc32(key.encode()) % shards == shard else ""
+
+        steady = {place: own_key(ids, 0) for place, ids in places.items() if self._attribution.is_steady(ids)}
+        batch: dict[str, list[Spooled]] = defaultdict(list)
+        count = size = last_ns = 0
+        key: str | None
+        for each in merged(self._recording.runs):
+            if isinstance(each, Stored):
+                key = own_key(each.ids, each.time_ns)
+            elif (key := steady.get(each.place)) is None:
+                key = own_key(places[each.place], each.time_ns)
+            if not key:
+                continue
+            if (count >= BATCH_EVENTS or size >= BATCH_BYTES) and each.time_ns > last_ns:
+                yield batch, each.time_ns - 1
+                batch, count, size = defaultdict(list), 0, 0
+            batch[key].append(each)
+            count, size, last_ns = count + 1, size + each.size, each.time_ns
+        yield batch, END_OF_TIME
+
+    def _settle(self, key: str, spooled: list[Spooled], watermark_ns: int) -> list[Window]:
+        screen, attribute, summary = self._workloads.stage.screen, self._attribution.attribute, self._summary
+        steps = [screen(each, attribute(each.unmapped.ids, each.unmapped.time_ns)) for each in self._events(spooled)]
+        if any(step.scope.workload for step in steps):
+            summary.workloads.add(key)
+        events, conclusions, windows = self._workloads.settle_one(key, steps, watermark_ns)
+        self._lake.add_events(events)
         summary.conclude(conclusions)
         summary.events += len(events)
         summary.attributed += sum(event.metadata.tags[0].name == "workload" for event in events)
-        return Advance(watermark_ns, windows, len(events))
+        return windows
 
-    count = size = last_ns = 0
-    for spooled in merged(recording.runs):
-        scope = attribution.attribute(spooled.ids, spooled.time_ns)
-        if shards > 1 and crc32(scope.key.encode()) % shards != shard:
-            continue
-        if (count >= BATCH_EVENTS or size >= BATCH_BYTES) and spooled.time_ns > last_ns:
-            yield settle(spooled.time_ns - 1)
-            count = size = 0
-        workloads.add(decode_spooled(spooled.encoded), scope)
-        if scope.workload is not None:
-            summary.workloads.add(scope.workload)
-        count, size, last_ns = count + 1, size + len(spooled.encoded), spooled.time_ns
-    yield settle(END_OF_TIME)
+    def _events(self, spooled: list[Spooled]) -> list[Event]:
+        events = [decode_spooled(each.encoded) for each in spooled if isinstance(each, Stored)]
+        deferred = [each for each in spooled if isinstance(each, Deferred)]
+        for descriptor, lines in groupby(deferred, attrgetter("descriptor")):
+            for output in self._rereaders[descriptor].read(lines):
+                if isinstance(output, Event):
+                    events.append(output)
+                elif isinstance(output, Reject):
+                    self._lake.add(output)
+                    self._summary.reject(output)
+        return events

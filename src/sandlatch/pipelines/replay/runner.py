@@ -1,11 +1,14 @@
 """A replay on the embedded runner, in one process or spread over several by workload."""
 
 import gc
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sandlatch.connectors.deferred import Rereader
 from sandlatch.connectors.files import Part
 from sandlatch.detections.rules import RuleSet
 from sandlatch.pipelines.embedded import Cohorts, Workloads
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 PART_BYTES = 16 * 2**20
 """With several workers, plan the input in parts of this size, so that they can share one long file."""
+_MAX_OPEN_FILES = 128
 _ALLOCATIONS_A_COLLECTION = 100_000
 
 
@@ -35,9 +39,10 @@ def replay(
     pipes = [each for each in numbered if each[1].size is None]
     shares = _shared_out([each for each in numbered if each not in pipes], workers)
     with ExitStack() as stack:
+        open_files = _open_largest(parts, stack)
         # This process is a worker of its own, for what cannot be shared: pipes, bindings and cohorts.
         own, *others = (
-            _Worker(share, number - 1, workers, stack.enter_context(Spool()), lake, config, rules)
+            _Worker(share, number - 1, workers, stack.enter_context(Spool()), open_files, lake, config, rules)
             for number, share in enumerate([pipes, *shares])
         )
         dispatch = stack.enter_context(started(others))
@@ -57,13 +62,14 @@ class _Worker:
         shard: int,
         shards: int,
         spool: Spool,
+        open_files: dict[str, int],
         lake: str,
         config: Config,
         rules: RuleSet,
     ) -> None:
         self.summary = Summary()
         self._parts, self._shard, self._shards, self._spool = parts, shard, shards, spool
-        self._location, self._config, self._rules = lake, config, rules
+        self._open_files, self._location, self._config, self._rules = open_files, lake, config, rules
 
     @cached_property
     def lake(self) -> "LakeWriter":
@@ -77,8 +83,9 @@ class _Worker:
     def work(self, task: Recording | None, report: Report) -> Recording | Summary:
         if task is None:
             return self.read(report)
-        workloads = Workloads(self._config, self._rules)
-        for advance in passes.judge(task, self._shard, self._shards, workloads, self.lake, self.summary):
+        rereaders = {each: Rereader(path, each, self._config.redaction) for path, each in self._open_files.items()}
+        judge = passes.Judge(task, rereaders, Workloads(self._config, self._rules), self.lake, self.summary)
+        for advance in judge.run(self._shard, self._shards):
             report(advance)
         return self.finish()
 
@@ -89,12 +96,21 @@ class _Worker:
             lake.add(reject)
             self.summary.reject(reject)
 
-        return passes.read(self._parts, self._config.redaction, self._spool, on_reject, report)
+        return passes.read(self._parts, self._config.redaction, self._spool, on_reject, report, self._open_files)
 
     def finish(self) -> Summary:
         self.lake.close()
         self.summary.added += self.lake.added
         return self.summary
+
+
+def _open_largest(parts: Sequence[Part], stack: ExitStack) -> dict[str, int]:
+    """Descriptors for every worker to inherit. A file that is held open can be read again, even if it is renamed."""
+    sizes: Counter[str] = Counter()
+    for part in parts:
+        sizes[part.path] += part.size or 0
+    largest = (+sizes).most_common(_MAX_OPEN_FILES)
+    return {path: stack.enter_context(Path(path).open("rb", 0)).fileno() for path, _ in largest}
 
 
 def _shared_out(parts: list[tuple[int, Part]], workers: int) -> list[list[tuple[int, Part]]]:

@@ -10,19 +10,29 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from sandlatch.connectors.deferred import Deferred
 from sandlatch.schemas.event import Event, Ids
 
 RUN_EVENTS = 20_000
 RUN_BYTES = 64 * 2**20
 _BLOCK_BYTES = 256 * 2**10
+_DEFERRED_BYTES = 200
+"""In memory."""
 
 
-class Spooled(msgspec.Struct, array_like=True, gc=False):
+class Stored(msgspec.Struct, array_like=True, gc=False, tag=0):
     """Enough of an event to say whose it is, so that a worker decodes only its own."""
 
     time_ns: int
     ids: Ids
     encoded: msgspec.Raw
+
+    @property
+    def size(self) -> int:
+        return len(self.encoded)
+
+
+Spooled = Stored | Deferred
 
 
 class Run(NamedTuple):
@@ -58,9 +68,15 @@ class Spool:
     def add(self, event: Event) -> None:
         """Raises ValueError or OverflowError for an event that cannot be encoded."""
         encoded = _encode(event)
-        self._unsorted.append(Spooled(event.unmapped.time_ns, event.unmapped.ids, msgspec.Raw(encoded)))
+        self._unsorted.append(Stored(event.unmapped.time_ns, event.unmapped.ids, msgspec.Raw(encoded)))
         self._bytes += len(encoded)
         if len(self._unsorted) >= RUN_EVENTS or self._bytes >= RUN_BYTES:
+            self._write_run()
+
+    def defer(self, line: Deferred) -> None:
+        self._unsorted.append(line)
+        self._bytes += _DEFERRED_BYTES
+        if len(self._unsorted) >= RUN_EVENTS:
             self._write_run()
 
     def runs(self) -> list[Run]:

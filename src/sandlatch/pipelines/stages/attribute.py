@@ -12,7 +12,7 @@ from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.event import Ids
 from sandlatch.schemas.names import container_key, is_loopback
 from sandlatch.schemas.registry import Epoch, Registry
-from sandlatch.schemas.scope import DEFAULT_COHORT, Attribution, Scope
+from sandlatch.schemas.scope import DEFAULT_COHORT, Attribution, Scope, in_tool_call
 from sandlatch.schemas.times import HOUR
 
 MAX_SIGHTINGS = 500_000
@@ -76,6 +76,10 @@ class AttributeStage:
             scope = replace(scope, peer_workload=peer_workload)
         return self._with_claims(scope, actor, ids, time_ns) if ids.trace or ids.session else scope
 
+    def is_steady(self, ids: Ids) -> bool:
+        """True only if a sensor's events with these ids have the same key at all times."""
+        return not self.registry or bool(ids.container and self.registry.sole_owner(ids.container))
+
     def _forget_sighting(self, key: str) -> None:
         pod = self.sightings.pop(key).pod
         if others := [other for other in self._containers_of_pod.pop(pod, ()) if other != key]:
@@ -126,7 +130,7 @@ class AttributeStage:
                     return replace(scope, forged=owners[0].binding.workload)
                 if scope.trace is not None:  # a trace of its own making, as any instrumented test suite has
                     return scope
-        return replace(scope, trace=ids.trace, span=ids.span)
+        return in_tool_call(scope, ids.trace, ids.span)
 
     def _reported(self, ids: Ids, actor: Epoch | None, time_ns: int) -> Scope:
         """The scope of a gateway's or an agent's record."""

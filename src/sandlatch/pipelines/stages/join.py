@@ -4,8 +4,6 @@ It has two halves. `learn` takes an event's facts in. `resolve` completes the ev
 calls it a moment later in event time, so that a packet finds a socket that another sensor reported just after it.
 """
 
-from functools import lru_cache
-
 from msgspec import field
 from msgspec.structs import replace
 
@@ -15,7 +13,7 @@ from sandlatch.pipelines.stages.sockets import OF_A_SOCKET, ON_THE_WIRE, Sockets
 from sandlatch.schemas.config.detection import NetworkConfig
 from sandlatch.schemas.event import Event, Kind
 from sandlatch.schemas.objects import Actor, Endpoint, Process, Shape
-from sandlatch.schemas.scope import Scope, tags_of
+from sandlatch.schemas.scope import in_tool_call, tags_of
 
 _NETWORK = ON_THE_WIRE | OF_A_SOCKET
 
@@ -47,12 +45,7 @@ class Join(Shape):
             origin = self.processes.live.get(origin.uid, origin)
         # A process's environment outranks a header that it sent.
         if origin.span is not None and (step.scope.span is None or step.link is not None):
-            step.scope = _in_tool_call(step.scope, origin.trace, origin.span)
-
-
-@lru_cache(maxsize=16384)
-def _in_tool_call(scope: Scope, trace: str | None, span: str) -> Scope:
-    return replace(scope, trace=trace, span=span)
+            step.scope = in_tool_call(step.scope, origin.trace, origin.span)
 
 
 def annotated(step: Step) -> Event:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from sandlatch.connectors.base import Draft
 from sandlatch.connectors.redaction.finder import hinted
@@ -115,7 +116,7 @@ def _witness(record: Export, subject: Subject, time: str | None) -> Witness:
     process = _process(subject)
     if process is not None and subject.uid is not None:
         process.user = user_of(subject.uid)
-    return Witness(PRODUCT, _time_ns(time), place.ids.__copy__(), place.device, process)
+    return Witness(PRODUCT, _time_ns(time), replace(place.ids), place.device, process)
 
 
 def _process(source: Parent, *, with_command: bool = False) -> Process | None:
@@ -148,7 +149,7 @@ def _environment(subject: Subject, ids: Ids) -> list[Variable]:
     variables = subject.environment_variables or []
     if isinstance(variables, str):
         return read_environment(linux.split_environment(_NEXT_VARIABLE.split(variables)), ids)
-    return read_environment(map(msgspec.structs.astuple, variables), ids)
+    return read_environment(map(astuple, variables), ids)
 
 
 def _identity(what: str, seen: Witness, subject: Subject, *said: object) -> tuple[object, ...]:
@@ -165,7 +166,7 @@ def _map_exec(record: Export, body: Lifecycle) -> Draft:
     process.working_directory = subject.cwd or None
     if subject.uid is not None:
         process.user = user_of(subject.uid)
-    ids = place.ids.__copy__()
+    ids = replace(place.ids)
     if subject.environment_variables:
         process.environment_variables = _environment(subject, ids)
     event = Witness(PRODUCT, time_ns, ids, place.device, process).exec(_parent(body, process, with_command=True))

@@ -1,0 +1,108 @@
+"""Lines that stay in their file until their turn comes.
+
+A replay needs its events in order of time, and by workload. For Tetragon's plain lines, which are the bulk of most
+recordings and need no record before them, a glance gives both. Reading such a line twice costs far less than storing
+its event and loading it again.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import msgspec
+
+from sandlatch.connectors import limits
+from sandlatch.connectors.base import Output
+from sandlatch.connectors.framing import plain_object
+from sandlatch.connectors.lines import LineNumbers
+from sandlatch.connectors.normalizer import UNSET_CLOCK_NS, Normalizer
+from sandlatch.connectors.sensors.tetragon.glance import START, Whereabouts, glance
+from sandlatch.connectors.streams import CHUNK_BYTES
+from sandlatch.schemas.binding import Sighting
+from sandlatch.schemas.config.redaction import RedactionConfig
+from sandlatch.schemas.errors import SandlatchError
+from sandlatch.schemas.event import Event, Ids
+from sandlatch.schemas.uids import uid_of
+
+_LONGEST_LINE = limits.MIB
+_MAX_PLACES = 16_384
+_MAX_POD_BYTES = 8192
+
+
+class Deferred(msgspec.Struct, array_like=True, gc=False, tag=1):
+    time_ns: int
+    place: str
+    """A key of `Skimmer.places`."""
+    descriptor: int
+    offset: int
+    size: int
+
+
+class _Known(NamedTuple):
+    node: str | None
+    pod: msgspec.Raw
+    place: str
+
+
+class Skimmer:
+    """Takes the lines that can wait out of files."""
+
+    def __init__(self, config: RedactionConfig, defer: Callable[[Deferred], object]) -> None:
+        self.places: dict[str, Ids] = {}
+        """The ids that say whose each line is, under keys that every process would choose alike."""
+        self.sightings: list[Sighting] = []
+        self._defer = defer
+        self._normalizer = Normalizer(config)
+        self._known: dict[str | None, _Known] = {}
+
+    def rest(self, stream: BinaryIO, end: int, descriptor: int) -> Iterator[bytes]:
+        """What has to be read now, with a blank line for each one taken. It stops where a document might begin."""
+        offset, taken, defer = stream.tell(), 0, self._defer
+        while offset < end and (line := stream.readline(_LONGEST_LINE)):
+            seen = glance(line) if line.endswith(b"\n") else None
+            if seen and seen[0] > UNSET_CLOCK_NS and (place := self._place(seen[1], seen[2], line)):
+                defer(Deferred(seen[0], place, descriptor, offset, len(line)))
+                taken += 1
+            elif line.endswith(b"\n") and (line.isspace() or plain_object(line) is not None):
+                yield b"\n" * taken + line
+                taken = 0
+            else:
+                stream.seek(offset)
+                break
+            offset += len(line)
+        yield from (b"\n" * min(CHUNK_BYTES, taken - start) for start in range(0, taken, CHUNK_BYTES))
+
+    def _place(self, node: str | None, where: Whereabouts, line: bytes) -> str | None:
+        """The first line from each place is normalised as well, for its ids as redaction leaves them."""
+        known = self._known.get(where.docker)
+        if known is not None and known.pod == where.pod and known.node == node:
+            return known.place
+        if len(where.pod) > _MAX_POD_BYTES:
+            return None
+        outputs = list(self._normalizer.read_lines([(0, line)], ""))
+        self.sightings += (each for each in outputs if isinstance(each, Sighting))
+        if not outputs or not isinstance(event := outputs[-1], Event):
+            return None
+        ids = msgspec.structs.replace(event.unmapped.ids, trace=None, span=None, session=None)
+        self.places[place := uid_of(ids)] = ids
+        if len(self._known) >= _MAX_PLACES:
+            self._known.clear()
+        self._known[where.docker] = _Known(node, where.pod.copy(), place)
+        return place
+
+
+class Rereader:
+    """Normalises one file's deferred lines."""
+
+    def __init__(self, path: str, descriptor: int, config: RedactionConfig) -> None:
+        self._path, self._descriptor = path, descriptor
+        self._normalizer = Normalizer(config, line_number=LineNumbers(descriptor).at)
+
+    def read(self, lines: Iterable[Deferred]) -> Iterator[Output]:
+        return self._normalizer.read_lines(map(self._line, lines), self._path)
+
+    def _line(self, deferred: Deferred) -> tuple[int, bytes]:
+        line = os.pread(self._descriptor, deferred.size - 1, deferred.offset)
+        if len(line) != deferred.size - 1 or not line.startswith(START):
+            raise SandlatchError(f"{self._path}: it was overwritten while it was being read; replay a copy of it")
+        return deferred.offset, line

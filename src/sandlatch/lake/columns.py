@@ -6,10 +6,12 @@ None where the group does not apply; Arrow turns a list of those into columns wi
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import astuple
 
 from sandlatch.schemas.event import Event, Kind
 from sandlatch.schemas.objects import Connection, Endpoint, Tag, Traffic, Url
@@ -28,7 +30,10 @@ _RANKS = {attribution.value: attribution.rank for attribution in Attribution}
 _NO_ENDPOINT, _NO_CONNECTION, _NO_TRAFFIC, _NO_URL = Endpoint(), Connection(0), Traffic(), Url()
 _ABOUT_A_PROCESS = frozenset({Kind.EXEC, Kind.FORK, Kind.EXIT})
 
-_nulls = lru_cache(maxsize=16)(pa.nulls)
+_TAGS_AND_REVISION = pa.struct({**TAG_FIELDS, "revision": NUMBER})
+_NANOSECONDS_A_TICK, _NO = pa.scalar(1000, NUMBER), pa.scalar(False, FLAG)
+
+_tags_of = attrgetter("metadata.tags")
 
 _GROUPS: list[tuple[pa.DataType, Callable[[Event], Row | None]]] = []
 
@@ -208,31 +213,33 @@ def tag_values(tags: Sequence[Tag]) -> dict[str, str | None]:
 
 def _tags_and_revision(tags: Sequence[Tag]) -> Row:
     """A copy of an event is a later revision if it is better attributed or, failing that, has more tags."""
-    known = {tag.name: tag.value for tag in tags}
+    known = dict(map(astuple, tags))
     return *map(known.get, TAGS), _RANKS.get(known.get("attribution", ""), 0) * 100 + len(known)
 
 
-def _tag_columns(events: Sequence[Event]) -> dict[str, pa.Array]:
+def _tag_columns(tags: Sequence[Sequence[Tag]]) -> dict[str, pa.Array]:
     """Events of one scope share one tuple of tags, so each tuple is read once."""
-    tags = [event.metadata.tags for event in events]
     identities = list(map(id, tags))
     distinct = dict(zip(identities, tags, strict=True))
     places = pc.index_in(pa.array(identities, NUMBER), pa.array(list(distinct), NUMBER))
-    columns = to_columns(
-        list(map(_tags_and_revision, distinct.values())), pa.struct({**TAG_FIELDS, "revision": NUMBER})
-    )
-    return {name: column.take(places) for name, column in columns.items()}
+    rows = pa.array(list(map(_tags_and_revision, distinct.values())), _TAGS_AND_REVISION)
+    return dict(zip((*TAGS, "revision"), rows.take(places).flatten(), strict=True))
 
 
 def to_columns(rows: Sequence[Row | None], shape: pa.DataType) -> dict[str, pa.Array]:
     if not any(rows):
-        return {field.name: _nulls(len(rows), field.type) for field in shape}
+        return _nulls(len(rows), shape)
     try:
         array = pa.array(rows, shape)
     except (OverflowError, pa.ArrowException):
         # A sensor may say anything, such as a pid of 2**70. The column is left null, and the record keeps the value.
         array = pa.array([row and tuple(map(_if_it_fits, row, shape)) for row in rows], shape)
     return dict(zip((field.name for field in shape), array.flatten(), strict=True))
+
+
+@lru_cache(maxsize=16)
+def _nulls(count: int, shape: pa.DataType) -> dict[str, pa.Array]:
+    return {field.name: pa.nulls(count, field.type) for field in shape}
 
 
 def _if_it_fits(value: object, field: pa.Field) -> object:
@@ -244,22 +251,35 @@ def _if_it_fits(value: object, field: pa.Field) -> object:
         return None
 
 
-def with_time(columns: dict[str, pa.Array], lines: bytes) -> pa.Table:
+def with_time(columns: dict[str, pa.Array], records: Sequence[bytes]) -> pa.Table:
     """Give any table the columns that all have: `uid` and `time` first, and the whole record last."""
-    time = pc.divide(columns["time_ns"], pa.scalar(1000, NUMBER)).cast(TIME)
-    # JSON holds no line break of its own, and is UTF-8 as it is encoded, so it need not be checked again.
-    whole = pa.Array.from_buffers(
-        TEXT, 1, [None, pa.array([0, len(lines)], pa.int32()).buffers()[1], pa.py_buffer(lines)]
-    )
-    records = pc.split_pattern(whole, "\n").flatten()[:-1]
-    return pa.table({"uid": columns["uid"], "time": time, **columns, "record": records})
+    time = pc.divide(columns["time_ns"], _NANOSECONDS_A_TICK).cast(TIME)
+    texts = pa.array(records, pa.binary()).view(TEXT)  # JSON is UTF-8 as it is encoded, and need not be checked again
+    return pa.table({"uid": columns["uid"], "time": time, **columns, "record": texts})
 
 
-def event_table(events: Sequence[Event], lines: bytes) -> pa.Table:
-    """`lines` are the same events as JSON, each followed by a line break."""
-    common, *others = [to_columns(list(map(values, events)), shape) for shape, values in _GROUPS]
-    columns = common | _tag_columns(events)
-    for group in others:
-        columns |= group
-    columns["revised"] = pa.repeat(pa.scalar(False, FLAG), len(events))
-    return with_time(columns, lines)
+class EventRows:
+    """Takes the values out of events as they come, while those are still in the CPU's cache."""
+
+    def __init__(self) -> None:
+        self._groups: list[list[Row | None]] = [[] for _ in _GROUPS]
+        self._tags: list[Sequence[Tag]] = []
+        self._records: list[bytes] = []
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, events: Sequence[Event], records: Sequence[bytes]) -> None:
+        """`records` are the same events as JSON."""
+        for rows, (_, values) in zip(self._groups, _GROUPS, strict=True):
+            rows += map(values, events)
+        self._tags += map(_tags_of, events)
+        self._records += records
+
+    def table(self) -> pa.Table:
+        common, *others = [to_columns(rows, shape) for rows, (shape, _) in zip(self._groups, _GROUPS, strict=True)]
+        columns = common | _tag_columns(self._tags)
+        for group in others:
+            columns |= group
+        columns["revised"] = pa.repeat(_NO, len(self))
+        return with_time(columns, self._records)

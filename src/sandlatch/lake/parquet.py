@@ -66,7 +66,9 @@ def to_files(table: str, rows: pa.Table) -> Iterator[NewFile]:
     if table == layout.EVENTS:
         homes = pc.add(homes, is_tool_event(rows).cast(pa.int64()))
     keys = rows.select(["workload", "time_ns"] if of_events else ["time_ns"]).add_column(0, "home", homes)
-    ordered = rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+    order = pc.sort_indices(keys.combine_chunks(), [(name, "ascending") for name in keys.column_names])
+    is_in_order = pc.all(pc.less(order[:-1], order[1:]), min_count=0).as_py()  # as a replay's rows mostly are
+    ordered = rows if is_in_order else rows.take(order)
     start = 0
     for home, count in sorted((each["values"], each["counts"]) for each in pc.value_counts(homes).to_pylist()):
         held = ordered.slice(start, count)

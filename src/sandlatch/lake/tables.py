@@ -45,7 +45,7 @@ class Table(NamedTuple):
         return tuple(values[name] for name in (field.name for field in self.shape))
 
     def build(self, rows: Sequence[Row], records: Sequence[bytes]) -> pa.Table:
-        return with_time(to_columns(rows, self.shape), b"".join(record + b"\n" for record in records))
+        return with_time(to_columns(rows, self.shape), records)
 
 
 TABLE_OF: dict[type, Table] = {}

@@ -12,6 +12,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -21,7 +22,7 @@ import pyarrow.compute as pc
 
 from sandlatch.lake import layout, parquet, upkeep
 from sandlatch.lake.chain import Chain, NewFile, new_file
-from sandlatch.lake.columns import Row, event_table
+from sandlatch.lake.columns import EventRows, Row
 from sandlatch.lake.holdings import Holdings, distinct
 from sandlatch.lake.recent import HoldingArea
 from sandlatch.lake.signing import Signer
@@ -44,9 +45,8 @@ FLUSH_BYTES = 48 * 2**20
 FLUSH_EVERY_S = 5.0
 UPKEEP_EVERY_S = 300.0
 
-_CONVERT_EVERY = 4096
+_CONVERT_EVERY = 1024
 """Events become columns this many at a time, which holds them in far less memory."""
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class LakeWriter:
@@ -60,7 +60,7 @@ class LakeWriter:
         self._holdings = Holdings(self._store)
         self._recent = HoldingArea(self._store, self._holdings, _table_of)
         self._versions: dict[str, str] = {}
-        self._events: list[Event] = []
+        self._events = EventRows()
         self._event_tables: list[pa.Table] = []
         self._others: defaultdict[Table, list[tuple[Row, bytes]]] = defaultdict(list)
         self._rows = self._bytes = 0
@@ -87,11 +87,13 @@ class LakeWriter:
             self._flush_if_full()
 
     def add_events(self, events: Iterable[Event]) -> None:
-        """Add settled events. The last few may be read at a later call, so do not change them afterwards."""
-        self._events += events
-        while len(self._events) >= _CONVERT_EVERY:
-            self._convert_events()
-            self._flush_if_full()
+        """Add settled events. If storing them fails, they are all still buffered."""
+        rest = iter(events)
+        while batch := list(islice(rest, _CONVERT_EVERY - len(self._events))):
+            self._events.add(*_with_records(batch))
+            if len(self._events) == _CONVERT_EVERY:
+                self._convert_events()
+        self._flush_if_full()
 
     def add_recent(self, events: Iterable[Event]) -> None:
         """Show events as provisional, within seconds and without a flush, until settled copies are flushed."""
@@ -105,7 +107,7 @@ class LakeWriter:
 
     def flush(self) -> None:
         """Store all that was added, as one commit. After an error it is still buffered, and this can be tried again."""
-        while self._events:
+        if self._events:
             self._convert_events()
         self._recent.write()
         self._store_converted()
@@ -139,8 +141,7 @@ class LakeWriter:
         self._bytes += len(encoded)
 
     def _convert_events(self) -> None:
-        table = _table_of(self._events[:_CONVERT_EVERY])
-        del self._events[:_CONVERT_EVERY]
+        table, self._events = self._events.table(), EventRows()
         self._event_tables.append(table)
         self._rows += len(table)
         self._bytes += table["record"].nbytes
@@ -248,12 +249,17 @@ def writing_to(store: Store) -> Iterator[None]:
 
 
 def _table_of(events: Sequence[Event]) -> pa.Table:
+    rows = EventRows()
+    rows.add(*_with_records(events))
+    return rows.table()
+
+
+def _with_records(events: Sequence[Event]) -> tuple[Sequence[Event], Sequence[bytes]]:
     try:
-        lines = _encode_lines(events)
+        return events, list(map(encode, events))
     except UnicodeEncodeError:
-        events = [_encodable(event)[0] for event in events]
-        lines = _encode_lines(events)
-    return event_table(events, lines)
+        mended = list(map(_encodable, events))
+        return [event for event, _ in mended], [record for _, record in mended]
 
 
 def _encodable(record: T) -> tuple[T, bytes]:

@@ -26,8 +26,8 @@ from sandlatch.schemas.times import END_OF_TIME
 if TYPE_CHECKING:
     from sandlatch.lake.writer import LakeWriter
 
-BATCH_EVENTS = 16_384
-BATCH_BYTES = 48 * 2**20
+BATCH_EVENTS = 32_768
+BATCH_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -121,8 +121,9 @@ class Judge:
             for key in self._workloads.due(watermark_ns):
                 batch.setdefault(key, [])
             windows, before = [], self._summary.events
-            for key, spooled in batch.items():
-                windows += self._settle(key, spooled, watermark_ns)
+            for key in sorted(batch):  # the order of the lake's files
+                windows += self._settle(key, batch[key], watermark_ns)
+            self._lake.flush()
             yield Advance(watermark_ns, windows, self._summary.events - before)
 
     def _batches(self, shard: int, shards: int) -> Iterator[tuple[dict[str, list[Spooled]], int]]:

@@ -79,6 +79,7 @@ def test_a_value_of_each_topic_is_read_from_a_spool_and_stored(tmp_path):
     for topic, _, value in messages:
         assert value == (STORED / f"topics/{topic.value}.json").read_bytes().strip()
         records += records_of(topic, value, "offset 0")
+    assert records.pop().cohorts == {"coding": ["pypi.test"]}
     tables = ("events", "bindings", "findings", "incidents", "updates", "decisions", "leases", "acks", "rejects")
     assert lakes.write(tmp_path / "lake", *records) == dict.fromkeys(tables, 1)
 

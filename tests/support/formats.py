@@ -17,10 +17,11 @@ import yaml
 
 from sandlatch import open_lake
 from sandlatch.pipelines.kafka.spool import Spool
-from sandlatch.pipelines.kafka.topics import Topic
+from sandlatch.pipelines.kafka.topics import UNSETTLED, Topic
 from sandlatch.pipelines.kafka.wire import Message
 from sandlatch.schemas.event import encode
 from sandlatch.schemas.findings import Target
+from sandlatch.schemas.notices import NOTICE_VERSION, Additions
 from sandlatch.schemas.times import MINUTE
 from tests.support import lakes
 from tests.support.kafka import eventually
@@ -42,7 +43,8 @@ SETTINGS = {
     "enforcers": {"node": "node-1", "kubernetes": {"apply": False, "manifests": "manifests"}},
 }
 
-_TABLES = {Topic.EVENTS: "events", Topic.ATTRIBUTED: "events", Topic.UPDATES: "updates"}
+_TABLES = {Topic.ATTRIBUTED: "events", Topic.UPDATES: "updates", **dict.fromkeys(UNSETTLED, "events")}
+_ADDITIONS = Additions(NOTICE_VERSION, {"coding": ["pypi.test"]})
 _KEPT = ("sandlatch.yaml", "rules.yml", "falco.jsonl", "home/engine/journal", "home/positions")
 _DATABASES = ("home/engine/checkpoint.db", "home/policy.db", "home/enforcers.db")
 
@@ -94,9 +96,12 @@ def copy_topics(run, out):
     (out / "topics").mkdir()
     with closing(Spool(out / "spool", 1 << 20)) as spool:
         for topic in Topic:
-            [(record,)] = lake.sql(f"SELECT record FROM {_TABLES.get(topic, topic.value)} LIMIT 1").fetchall()
-            value = record.strip().encode()
-            if topic is Topic.EVENTS:
+            if topic is Topic.ALLOWLISTS:
+                value = encode(_ADDITIONS)
+            else:
+                [(record,)] = lake.sql(f"SELECT record FROM {_TABLES.get(topic, topic.value)} LIMIT 1").fetchall()
+                value = record.strip().encode()
+            if topic in UNSETTLED:
                 event = msgspec.json.decode(value)
                 del event["metadata"]["tags"]
                 value = encode(event)

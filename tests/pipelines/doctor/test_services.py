@@ -31,7 +31,7 @@ def test_events_are_heard_on_our_topics_and_on_a_sensors_own(tmp_path, kafka):  
     producer.produce(raw, json.dumps(falco(2)).encode())
     assert producer.flush(60) == 0
     report = examined(tmp_path, kafka=settings(kafka), sources={"type": "kafka", "topics": [raw, "absent"]})
-    assert said(report, "kafka").endswith("has 10 of the 10 topics")
+    assert said(report, "kafka").endswith("has 12 of the 12 topics")
     assert said(report, "source kafka") == f"ok the topic {raw} is there\nfail there is no topic absent"
     assert [(sensor.name, sensor.events) for sensor in report.sensors] == [("Falco", 2)]
 
@@ -39,7 +39,7 @@ def test_events_are_heard_on_our_topics_and_on_a_sensors_own(tmp_path, kafka):  
 def test_topics_are_not_created_and_wrong_ones_fail(tmp_path, kafka):  # noqa: F811
     other = kafka.model_copy(update={"prefix": f"{kafka.prefix}-other"})
     for _ in range(2):
-        assert said(examined(tmp_path, kafka=settings(other)), "kafka").endswith("has 0 of the 10 topics")
+        assert said(examined(tmp_path, kafka=settings(other)), "kafka").endswith("has 0 of the 12 topics")
     create_topics(Connection.of(other), live=False)
     report = examined(tmp_path, kafka=settings(other), flink={"url": f"http://127.0.0.1:{free_port()}"})
     assert "fail a producer's clock can move time" in said(report, "kafka")

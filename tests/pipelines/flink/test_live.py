@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 import yaml
@@ -19,7 +20,8 @@ from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Class, Event, Ids, Kind, encode, new_event
 from sandlatch.schemas.findings import Finding, PolicyUpdate
-from sandlatch.schemas.objects import Process, Product
+from sandlatch.schemas.notices import NOTICE_VERSION, Additions
+from sandlatch.schemas.objects import Endpoint, Process, Product
 from sandlatch.schemas.reject import Reject
 from sandlatch.schemas.times import DAY, HOUR
 from sandlatch.schemas.uids import uid_of
@@ -35,6 +37,7 @@ def rule(program, **more):
     return {"title": program, "id": program, "level": "high", "logsource": logsource, "detection": detection, **more}
 
 
+SUPPRESSED = 3
 SEQUENCE = {"type": "temporal_ordered", "rules": ["first", "second"], "group-by": ["workload"], "timespan": "10m"}
 RULES = [
     rule("attack", response="pause"),
@@ -63,7 +66,8 @@ class Pipeline:
         self.cluster, self.rules, self.seen = cluster, folder / "rules", []
         self.rules.mkdir()
         (self.rules / "rules.yml").write_text(yaml.safe_dump_all(RULES))
-        config = Config(kafka=kafka, rules={"paths": self.rules, "builtin": False}, detection={"lateness": "4s"})
+        rules, cohorts = {"paths": self.rules, "builtin": False}, {"listed": {"allow": []}}
+        config = Config(kafka=kafka, rules=rules, cohorts=cohorts, detection={"lateness": "4s"})
         flink = config.flink.model_copy(update={"checkpoint_interval_ns": HOUR})  # tests take their own
         self.config = config.model_copy(update={"flink": cluster.config(flink)})
         self.publish = stack.enter_context(Publisher(kafka, "test")).publish
@@ -101,6 +105,27 @@ class Pipeline:
         self.publish(*(firsts[workload] for workload in new), *(ran(workload, "attack") for workload in new))
         eventually(lambda: all(self.records(PolicyUpdate, workload) for workload in new))
         return firsts
+
+    def start_unbound(self, name):
+        """Two workloads with no binding do a sequence and an attack, one of them at the end of a flood."""
+        programs = {f"{name}-unbound": [], f"{name}-unbound-flooder": ["ls"] * 400}
+        unbound = {
+            workload: [ran(workload, program) for program in (*noise, "first", "second", "attack")]
+            for workload, noise in programs.items()
+        }
+        self.publish(*(event for events in unbound.values() for event in events))
+        return unbound
+
+    def bind_late(self, unbound):
+        self.publish(*map(binding, unbound))
+        for workload, events in unbound.items():
+            eventually(lambda workload=workload, events=events: len(self.records(Event, workload)) >= len(events))
+            for rule_id in ("sequence", "attack"):
+                found = eventually(lambda workload=workload, rule_id=rule_id: self.findings(workload, rule_id))
+                assert {(each.count, each.metadata.tag("attribution")) for each in found} == {(1, "bound")}
+            assert eventually(lambda workload=workload: self.records(PolicyUpdate, workload))
+            as_observed = self.records(Finding, uid_of(workload)[:12])
+            assert [*{each.metadata.uid: each.status_id for each in as_observed}.values()] == [SUPPRESSED] * 2
 
     def finish_sequences(self, firsts):
         seconds = {workload: ran(workload, "second") for workload in firsts}
@@ -140,6 +165,36 @@ def test_an_event_waits_for_a_late_binding_but_not_for_ever(pipeline):
     assert [event.metadata.tag("attribution") for event in pipeline.settled(*events)] == ["bound", "observed"]
 
 
+def test_a_flood_takes_the_other_topic_and_hides_neither_an_attack_nor_a_sequence(pipeline):
+    pipeline.publish(binding("flooder"), binding("neighbour"))
+    flood = [ran("flooder", program) for program in (*["ls"] * 1500, "first", "attack", *["ls"] * 1500)]
+    pipeline.publish(*flood, quiet := ran("neighbour", "attack"))
+    eventually(lambda: pipeline.records(PolicyUpdate, "flooder") and pipeline.records(PolicyUpdate, "neighbour"))
+    with Publisher(pipeline.config.kafka, "another sensor") as other:
+        other.publish(second := ran("flooder", "second"))
+    pipeline.settled(*flood, quiet, second)
+    assert eventually(lambda: pipeline.findings("flooder", "sequence"))
+    assert len(pipeline.records(Event, "flooder")) == len(flood) + 1
+    assert eventually(lambda: pipeline.job.counters()["overflow"] == len(flood))
+
+
+def test_an_approved_addition_reaches_the_detectors_and_so_does_its_withdrawal(pipeline):
+    numbers = count()
+
+    def is_flagged(address):
+        workload = f"caller-{next(numbers)}"
+        call = new_event(Product("test"), Class.NETWORK, 1, Kind.CONNECT, time.time_ns(), Ids(uid_of(workload)))
+        call.metadata.uid, call.dst_endpoint = uid_of(workload), Endpoint(ip=address, port=443)
+        pipeline.publish(binding(workload).model_copy(update={"cohort": "listed"}), call)
+        pipeline.settled(call)
+        return bool(pipeline.records(Finding, workload))
+
+    pipeline.publish(Additions(NOTICE_VERSION, {"listed": ["198.51.100.7:443"]}))
+    eventually(lambda: not is_flagged("198.51.100.7"))
+    pipeline.publish(Additions(NOTICE_VERSION, {}))
+    eventually(lambda: is_flagged("198.51.100.7"))
+
+
 def test_wrong_clocks_lose_no_finding_and_make_nobody_else_late(pipeline):
     offsets = {"next year": 365 * DAY, "ahead": HOUR, "behind": -HOUR}
     pipeline.publish(*map(binding, [*offsets, "punctual"]))
@@ -172,12 +227,15 @@ def test_a_new_rule_applies_without_a_restart(pipeline):
     assert eventually(lambda: pipeline.publish(ran("reload", "novel")) or pipeline.records(PolicyUpdate, "reload"))
 
 
-def test_a_sequence_that_straddles_a_killed_task_manager_is_found_once(pipeline):
+def test_a_sequence_or_a_late_binding_that_straddles_a_killed_task_manager_is_found_once(pipeline):
+    unbound = pipeline.start_unbound("kill")
     firsts = pipeline.start_sequences("kill")
+    pipeline.settled(*(event for events in unbound.values() for event in events))
     pipeline.job.checkpoint()
     pipeline.cluster.task_managers[0].kill()
     pipeline.cluster.add_task_manager()
     pipeline.finish_sequences(firsts)
+    pipeline.bind_late(unbound)
     assert pipeline.job.failures()
     found = Counter(finding.metadata.uid for workload in firsts for finding in pipeline.findings(workload, "sequence"))
     assert list(found.values()) == [1] * len(firsts)

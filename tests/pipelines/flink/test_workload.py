@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from copy import deepcopy
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 pytest.importorskip("pyflink", reason="needs the flink extra")  # the other modules here then fail CI
@@ -12,10 +13,11 @@ pytest.importorskip("pyflink", reason="needs the flink extra")  # the other modu
 from sandlatch.connectors.files import plan, read_part
 from sandlatch.detections.rules import load_rules
 from sandlatch.pipelines.embedded import Cohorts, Workloads
-from sandlatch.pipelines.flink import shards
+from sandlatch.pipelines.flink import shards, workload
 from sandlatch.pipelines.flink.cohort import Cohort
+from sandlatch.pipelines.flink.lags import PATIENCE_MS
 from sandlatch.pipelines.flink.plan import Plan
-from sandlatch.pipelines.flink.rows import Arrivals
+from sandlatch.pipelines.flink.rows import Arrivals, Withdrawal
 from sandlatch.pipelines.flink.workload import Workload
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.stages.attribute import AttributeStage
@@ -32,6 +34,7 @@ from sandlatch.schemas.scope import Attribution, Scope
 from sandlatch.schemas.times import DAY, MILLISECOND
 from sandlatch.simulate import Fleet
 from tests.support.lakes import event
+from tests.support.live import tags
 from tests.support.world import LIVE
 
 pytestmark = pytest.mark.flink
@@ -59,9 +62,12 @@ class Task:
 
     def __init__(self, operator, job):
         self.journal, self.stored, self.timers, self.watermark_ms = Journal(), Stored(), set(), -(2**63)
-        self.register_event_time_timer = self.timers.add
+        self.lags, self.wall_timers, self.pieces = Stored(), set(), []
+        self.register_event_time_timer, self.register_processing_time_timer = self.timers.add, self.wall_timers.add
+        self.current_processing_time = lambda: 0
         self._job, self._new = job, lambda: operator(job.plan)
-        self.get_list_state, self.get_map_state = lambda _: self.journal, lambda _: self.stored
+        self.get_list_state = lambda _: self.journal
+        self.get_map_state = lambda descriptor: self.lags if descriptor.name == "lags" else self.stored
         self.timer_service = self.get_metrics_group = self.add_group = lambda *_: self
         self.get_current_key, self.current_watermark = lambda: "only", lambda: self.watermark_ms
         self.restore()
@@ -80,7 +86,14 @@ class Task:
         self.watermark_ms = to_ms
         while self.timers and (due_ms := min(self.timers)) <= to_ms:
             self.timers.remove(due_ms)
-            self._job.collect(self._operator.on_timer(due_ms, self))
+            self._fire(due_ms)
+        while self.wall_timers:
+            self._fire(self.wall_timers.pop())
+
+    def _fire(self, due_ms):
+        before = len(self._job.topics["attributed-events"])
+        self._job.collect(self._operator.on_timer(due_ms, self))
+        self.pieces.append(len(self._job.topics["attributed-events"]) - before)
 
 
 class Job:
@@ -90,11 +103,14 @@ class Job:
         self.plan = Plan(config, Connection.of(config.kafka), live=True, shards=("only",))
         self.workloads, self.cohorts = Task(Workload, self), Task(Cohort, self)
 
-    def arrive(self, *events, workload="w"):
-        self.arrive_scoped([(each, Scope(workload, Attribution.BOUND, workload)) for each in events])
+    def arrive(self, *events, workload="w", **more):
+        self.arrive_scoped([(each, Scope(workload, Attribution.BOUND, workload)) for each in events], **more)
 
-    def arrive_scoped(self, pairs):
-        self.workloads.process(encode_state(Arrivals(STATE_VERSION, pairs[-1][0].time, pairs)))
+    def arrive_scoped(self, pairs, **more):
+        self.workloads.process(encode_state(Arrivals(STATE_VERSION, pairs[-1][0].time, pairs, **more)))
+
+    def tell(self, time_ms, **news):
+        self.workloads.process(encode_state(Arrivals(STATE_VERSION, time_ms, [], **news)))
 
     def advance(self, to_ms):
         self.workloads.advance(to_ms)
@@ -241,15 +257,78 @@ def test_a_flood_settles_early_and_its_neighbour_does_not(monkeypatch):
     assert (len(job.times()), job.counters["late"]) == (400, 0)
 
 
-def test_a_busy_workload_settles_in_short_pieces():
-    job, pieces = Job(), []
-    job.arrive(*(event(number / 1000) for number in range(4000)))
+@pytest.mark.parametrize("a_second", [1000, 1_000_000], ids=["steady", "a burst"])
+def test_a_busy_workload_settles_in_short_pieces(a_second):
+    job = Job()
+    job.arrive(*(event(number / a_second) for number in range(4000)))
     for offset_ms in range(0, 10_000, 50):
-        before = len(job.times())
         job.advance(EVENTS[0].time + LATENESS_MS + offset_ms)
-        pieces.append(len(job.times()) - before)
-    assert sum(pieces) == 4000
-    assert sorted(pieces)[-2] <= 400  # the last piece also has the second that was read ahead
+    assert (sum(job.workloads.pieces), job.counters["late"]) == (4000, 0)
+    assert max(job.workloads.pieces) <= shards.ITEMS_A_TURN + 1
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_flooder_settles_in_order_however_far_behind_its_overflow_is_and_holds_nobody_up(restores):
+    job, neighbour = Job(), event(19.5)
+    for buried in EVENTS[:10]:
+        job.tell(buried.time, diverted=["w"])
+    job.arrive(*EVENTS[10:])
+    job.arrive(neighbour, workload="neighbour")
+    now_ms = LATER_MS + 600_000
+    job.advance(now_ms)
+    assert job.times() == [neighbour.time]
+    for buried in EVENTS[:10]:
+        if restores and buried.time < EVENTS[8].time:
+            job.restore()
+        job.arrive(buried, is_overflow=True)
+        job.advance(now_ms := now_ms + 5000)
+    job.advance(now_ms + 60_000)
+    assert (job.times()[1:], job.counters["late"]) == ([each.time for each in EVENTS], 0)
+    assert not job.workloads.lags
+
+
+def test_a_workload_whose_overflow_never_comes_settles_in_the_end():
+    job = Job()
+    job.tell(EVENTS[0].time, diverted=["w"])
+    job.arrive(*EVENTS)
+    job.advance(LATER_MS)
+    job.advance(LATER_MS + PATIENCE_MS)
+    assert (len(job.times()), job.workloads.lags) == (len(EVENTS), {})
+
+
+def test_made_up_origins_share_a_cap_across_restores_and_evict_no_workload(monkeypatch):
+    monkeypatch.setattr(workload, "MAX_NOBODYS_A_SHARD", 5)
+    job = Job()
+    job.arrive(event(0))
+    job.arrive_scoped([(event(1), Scope("w", Attribution.CLAIMED, "w"))])
+    for start in (100, 200, 300):
+        forged = [(event(start + n / 100), Scope(f"address:/{start}.{n}", Attribution.NONE)) for n in range(20)]
+        job.arrive_scoped(forged)
+        job.advance(forged[-1][0].time + 60_000)
+        job.restore()
+    kept = [msgspec.msgpack.decode(value)[0] for value in job.workloads.stored.values()]
+    assert (len(kept), "w" in kept, len(job.times())) == (6, True, 62)
+
+
+@pytest.mark.parametrize("settled_s", [0, 8, 60])
+def test_events_that_are_judged_again_leave_no_open_finding_under_their_first_key(settled_s):
+    events = [each for each, _ in scoped_events(LIVE / "key-upload.seccheck")]
+    job, first = Job(builtin=True), Scope("c0ffee", Attribution.OBSERVED, "c0ffee")
+    job.arrive_scoped([(each, first) for each in events])
+    job.advance(events[0].time + LATENESS_MS + settled_s * 1000 - 1)
+    job.restore()
+    job.tell(events[-1].time + 100_000, withdrawal=Withdrawal(first.key, {each.metadata.uid for each in events}, "w"))
+    job.restore()
+    job.arrive(*events)
+    job.advance(events[-1].time + 300_000)
+    latest = {each["metadata"]["uid"]: each for each in job.topics["findings"] if each["severity_id"] >= 3}
+    alerts = {
+        (tags(each)["workload"], each["status_id"])
+        for each in latest.values()
+        if each["finding_info"]["analytic"]["uid"] == "credential-exfiltration"
+    }
+    assert alerts == {("c0ffee", 3), ("w", 1)}
+    assert {tags(each)["workload"] for each in latest.values() if each["status_id"] == 1} == {"w"}
 
 
 def test_the_counters_add_up():

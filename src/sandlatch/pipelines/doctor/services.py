@@ -10,7 +10,7 @@ from sandlatch.pipelines.doctor.checks import TIMEOUT_S, Check, fail, ok, warn
 from sandlatch.pipelines.flink import rest
 from sandlatch.pipelines.flink.submit import job_name
 from sandlatch.pipelines.kafka.connection import Connection
-from sandlatch.pipelines.kafka.topics import Topic
+from sandlatch.pipelines.kafka.topics import UNSETTLED, Topic
 from sandlatch.policy.opa import complaint_in
 from sandlatch.schemas.config.kafka import FlinkConfig, KafkaConfig
 from sandlatch.schemas.config.policy import Opa
@@ -36,7 +36,8 @@ def check_topics(connection: Connection, partitions: dict[str, int]) -> Iterator
     bindings = Topic.BINDINGS.named(kafka)
     if partitions.get(bindings, 1) != 1:
         yield fail("kafka", f"{bindings} has {partitions[bindings]} partitions", "create it again with one")
-    yield from _stamps(connection, [name for name in (Topic.EVENTS.named(kafka), bindings) if name in partitions])
+    stamped = [topic.named(kafka) for topic in (*UNSETTLED, Topic.BINDINGS)]
+    yield from _stamps(connection, [name for name in stamped if name in partitions])
 
 
 def _stamps(connection: Connection, topics: Sequence[str]) -> Iterator[Check]:

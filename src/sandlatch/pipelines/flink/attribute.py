@@ -1,12 +1,15 @@
-"""The attribute stage as two operators: one that every event passes, and one where some wait for a late binding.
+"""The attribute stage as operators: one for each topic of events, and one for the events that match no binding.
 
 The bindings topic is their state of record. Each instance reads all of it when it opens, so no event overtakes an
 older binding after a start or a restore, and checkpoints need not hold a copy for each instance. New lines are
 broadcast. A line that comes both ways is ignored the second time.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from pyflink.common import Row
@@ -15,36 +18,27 @@ from pyflink.datastream.functions import BroadcastProcessFunction, KeyedBroadcas
 from sandlatch.pipelines.flink import rows
 from sandlatch.pipelines.flink.metrics import Tally
 from sandlatch.pipelines.flink.plan import Plan
-from sandlatch.pipelines.flink.rows import Arrivals, decode_arrivals, keyed_row
+from sandlatch.pipelines.flink.rows import Arrivals, Withdrawal, decode_arrivals, keyed_row
+from sandlatch.pipelines.flink.unbound import Arrival, Unbound
 from sandlatch.pipelines.kafka.reader import Reader
 from sandlatch.pipelines.kafka.topics import Topic
 from sandlatch.pipelines.kafka.wire import Record, records_of
 from sandlatch.pipelines.stages.attribute import AttributeStage, may_improve
-from sandlatch.pipelines.stages.state import STATE_VERSION, state_decoder
+from sandlatch.pipelines.stages.state import STATE_VERSION
 from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.event import Event
-from sandlatch.schemas.objects import Shape
+from sandlatch.schemas.notices import Diversion
 from sandlatch.schemas.scope import Scope
 from sandlatch.schemas.times import MILLISECOND, format_time
-from sandlatch.schemas.uids import uid_of_bytes
 
 _EXPIRE_EVERY_MS = 600_000
+_KEEP_FOR_BACKLOG_MS = 6 * 3_600_000
 _LOOK_EVERY_MS = 100
-_Groups = dict[str, list[tuple[Event, Scope]]]
-
-
-class _Arrived(Shape):
-    """Arrivals, without the cost of decoding its events."""
-
-    version: int
-    arrival_ms: int
-
-
-_decode_arrived = state_decoder(_Arrived)
-
-
-def _rows(groups: _Groups, arrival_ms: int) -> Iterator[Row]:
-    return (keyed_row(key, Arrivals(STATE_VERSION, arrival_ms, events)) for key, events in groups.items())
+_LOOK_BACK_EVERY_MS = 500
+"""While nothing waits, and there are only events that went on without a binding."""
+_EVENTS_A_ROW = 32
+"""Of those that are judged again, since other workloads wait for a whole row."""
+_Scoped = tuple[Event, Scope]
 
 
 class _KnowsBindings:
@@ -73,84 +67,131 @@ class _KnowsBindings:
     def _scope(self, event: Event) -> Scope:
         return self._stage.attribute(event.unmapped.ids, event.unmapped.time_ns)
 
-    def _grouped(self, events: Iterable[Event], *, can_wait: bool) -> tuple[_Groups, _Groups]:
-        """Those that go on, by shard, and those that wait, by a digest of their key so far."""
-        ready: _Groups = defaultdict(list)
-        waiting: _Groups = defaultdict(list)
-        for event in events:
-            scope = self._scope(event)
-            if can_wait and may_improve(scope):
-                waiting[uid_of_bytes(scope.key.encode())].append((event, scope))
-            else:
-                ready[self._plan.shard_of(scope.key)].append((event, scope))
-        return ready, waiting
+    def _rows(self, events: Iterable[_Scoped], arrival_ms: int, *, is_overflow: bool = False) -> Iterator[Row]:
+        """One for each shard that has events."""
+        shards: dict[str, list[_Scoped]] = defaultdict(list)
+        for scoped in events:
+            shards[self._plan.shard_of(scoped[1].key)].append(scoped)
+        for shard, group in shards.items():
+            yield keyed_row(shard, Arrivals(STATE_VERSION, arrival_ms, group, is_overflow))
 
 
-class Attribute(_KnowsBindings, BroadcastProcessFunction):  # type: ignore[misc]
-    """A Kafka value in; one row out for each shard that has events in it."""
-
+class _ReadsEvents(_KnowsBindings, BroadcastProcessFunction):  # type: ignore[misc]
     def open(self, runtime: Any) -> None:
         super().open(runtime)
         self._tally = Tally(runtime)
 
+    def _read(self, topic: Topic, value: bytes, arrival_ms: int) -> tuple[list[_Scoped], list[Any]]:
+        """A value's events, and the outputs for the rest of it."""
+        events: list[_Scoped] = []
+        outputs: list[Any] = []
+        for record in records_of(topic, value, f"arrived {format_time(arrival_ms * MILLISECOND)}"):
+            if isinstance(record, Event):
+                events.append((record, self._scope(record)))
+            elif isinstance(record, Diversion):
+                key = self._stage.attribute(record.ids, record.time_ns).key
+                notice = Arrivals(STATE_VERSION, arrival_ms, [], diverted=[key])
+                outputs.append(keyed_row(self._plan.shard_of(key), notice))
+            else:
+                outputs += ((rows.PUBLISHED, row) for row in rows.published_rows(self._plan, [record], self._tally))
+        return events, outputs
+
+
+class Attribute(_ReadsEvents):
     def process_element(self, value: bytes, context: Any) -> Iterator[Any]:
         if not value:  # a heartbeat
             self._expire(context.current_watermark())
             self._tally.report()
             return
         arrival_ms = context.timestamp()
-        records = list(records_of(Topic.EVENTS, value, f"arrived {format_time(arrival_ms * MILLISECOND)}"))
-        events = [record for record in records if isinstance(record, Event)]
-        ready, waiting = self._grouped(events, can_wait=self._plan.binding_wait_ms > 0)
-        yield from _rows(ready, arrival_ms)
-        for row in _rows(waiting, arrival_ms):
-            yield rows.WAITING, row
-        if len(events) < len(records):
-            rejects = (record for record in records if not isinstance(record, Event))
-            for row in rows.published_rows(self._plan, rejects, self._tally):
-                yield rows.PUBLISHED, row
+        events, outputs = self._read(Topic.EVENTS, value, arrival_ms)
+        yield from outputs
+        if self._plan.live and (unbound := [each for each in events if may_improve(each[1])]):
+            events = [each for each in events if not may_improve(each[1])]
+            for row in self._rows(unbound, arrival_ms):
+                yield rows.WAITING, row
+        yield from self._rows(events, arrival_ms)
+
+
+class AttributeOverflow(_ReadsEvents):
+    """Its rows reach the next operators on channels of their own, which Flink reads in turn with the others.
+
+    Each row goes with the time of day, which the graph makes its watermark: however far behind this topic is, it must
+    not keep other workloads from settling. Nothing here waits for a binding, but a copy is kept for one.
+    """
+
+    def process_broadcast_element(self, value: bytes, context: Any) -> None:
+        super().process_broadcast_element(value, context)
+        # The topic may be silent for days, and has no heartbeats. Its own backlog may still need what has ended.
+        self._expire(context.timestamp() - _KEEP_FOR_BACKLOG_MS)
+
+    def process_element(self, value: bytes, context: Any) -> Iterator[Any]:
+        arrival_ms = context.timestamp()
+        events, outputs = self._read(Topic.OVERFLOW, value or b"", arrival_ms)
+        yield from outputs
+        now_ms = max(time.time_ns() // MILLISECOND, arrival_ms)
+        for row in self._rows(events, arrival_ms, is_overflow=True):
+            yield row, now_ms
+        for row in self._rows((each for each in events if may_improve(each[1])), arrival_ms, is_overflow=True):
+            yield rows.WAITING, (row, now_ms)
+        self._tally.counts["overflow"] += len(events)
+        self._tally.report()
 
 
 class AwaitBinding(_KnowsBindings, KeyedBroadcastProcessFunction):  # type: ignore[misc]
-    """Keyed by the scope that an event has so far, since only a keyed operator has timers and state of its own."""
+    """Keyed by shard. A binding cannot reach into keyed state, so timers look whether one has come."""
 
     def open(self, runtime: Any) -> None:
         super().open(runtime)
-        self._waiting = rows.list_state(runtime, "waiting")
+        self._journals = rows.list_state(runtime, "waiting"), rows.list_state(runtime, "kept")
+        self._shards: dict[str, Unbound] = {}
 
-    def process_element(self, value: bytes, context: Any) -> None:
-        self._waiting.add(value)
-        timers = context.timer_service()
-        self._look_soon(timers)
-        # In a backlog the watermark outruns the wall clock, and it must not get past an event that is still here.
-        deadline_ms = _decode_arrived(value).arrival_ms + self._plan.binding_wait_ms
-        timers.register_event_time_timer(deadline_ms // _LOOK_EVERY_MS * _LOOK_EVERY_MS)
+    def close(self) -> None:
+        self._shards = {}  # the interpreter outlives a job that restarts
+
+    def process_element(self, value: bytes, context: Any) -> Iterator[Row]:
+        row, timers = decode_arrivals(value), context.timer_service()
+        shard = self._shard(self._plan.shard_of(row.any_key))
+        arrivals = [Arrival(row.arrival_ms, *scoped) for scoped in row.events]
+        if row.is_overflow:
+            shard.keep(arrivals)
+        else:
+            yield from self._released(shard.add(arrivals))
+        if shard.is_waiting:
+            # In a backlog the watermark outruns the wall clock, and it must not get past an event that is still here.
+            deadline_ms = row.arrival_ms + self._plan.binding_wait_ms
+            timers.register_event_time_timer(deadline_ms // _LOOK_EVERY_MS * _LOOK_EVERY_MS)
+        self._look_soon(shard, timers)
 
     def on_timer(self, _: int, context: Any) -> Iterator[Row]:
-        waiting: list[bytes] = list(self._waiting.get())
-        if not waiting:
-            return
-        timers = context.timer_service()
+        shard, timers = self._shard(context.get_current_key()), context.timer_service()
         watermark_ms = timers.current_watermark()
         self._expire(watermark_ms)
+        for key, arrivals in shard.take_bound():
+            yield from self._judged_again(key, arrivals, max(watermark_ms, arrivals[-1].arrival_ms))
         now_ms = max(watermark_ms, timers.current_processing_time())
-        overdue_ms = now_ms + _LOOK_EVERY_MS - self._plan.binding_wait_ms
-        # They share an origin, so the newest stands for all.
-        is_bound = not may_improve(self._scope(decode_arrivals(waiting[-1]).events[-1][0]))
-        kept = []
-        for value in waiting:
-            if is_bound or _decode_arrived(value).arrival_ms <= overdue_ms:
-                yield from self._released(decode_arrivals(value))
-            else:
-                kept.append(value)
-        if len(kept) < len(waiting):
-            self._waiting.update(kept)
-        if kept:
-            self._look_soon(timers)
+        yield from self._released(shard.release(now_ms + _LOOK_EVERY_MS))
+        shard.expire(watermark_ms)
+        self._look_soon(shard, timers)
 
-    def _released(self, arrivals: Arrivals) -> Iterator[Row]:
-        ready, _ = self._grouped((event for event, _ in arrivals.events), can_wait=False)
-        return _rows(ready, arrivals.arrival_ms)
+    def _shard(self, name: str) -> Unbound:
+        if name not in self._shards:
+            self._shards[name] = Unbound(*self._journals, self._scope, self._plan.binding_wait_ms)
+        return self._shards[name]
 
-    def _look_soon(self, timers: Any) -> None:
-        timers.register_processing_time_timer((timers.current_processing_time() // _LOOK_EVERY_MS + 1) * _LOOK_EVERY_MS)
+    def _released(self, arrivals: list[Arrival]) -> Iterator[Row]:
+        by_arrival = attrgetter("arrival_ms")
+        for arrival_ms, group in groupby(sorted(arrivals, key=by_arrival), by_arrival):
+            yield from self._rows(((each.event, each.scope) for each in group), arrival_ms)
+
+    def _judged_again(self, key: str, arrivals: list[Arrival], now_ms: int) -> Iterator[Row]:
+        """They count as arriving now, so that a response holds for its usual time."""
+        withdrawal = Withdrawal(key, {each.event.metadata.uid for each in arrivals}, arrivals[-1].scope.key)
+        yield keyed_row(self._plan.shard_of(key), Arrivals(STATE_VERSION, now_ms, [], withdrawal=withdrawal))
+        for start in range(0, len(arrivals), _EVENTS_A_ROW):
+            yield from self._rows(((each.event, each.scope) for each in arrivals[start:][:_EVENTS_A_ROW]), now_ms)
+
+    def _look_soon(self, shard: Unbound, timers: Any) -> None:
+        if shard:
+            every_ms = _LOOK_EVERY_MS if shard.is_waiting else _LOOK_BACK_EVERY_MS
+            timers.register_processing_time_timer((timers.current_processing_time() // every_ms + 1) * every_ms)

@@ -1,8 +1,9 @@
 """The job's graph, and the program that sends it to a cluster. `submit` runs this in a process of its own.
 
-    heartbeats -> [events] -> attribute -> await binding
-    [bindings] ---------------^   |            |
-                                  +-> workload <+-> cohort        each of them -> one sink for every topic
+    heartbeats -> [events] -> attribute ----------+------------------+-> workload -> cohort
+                [overflow] -> attribute overflow -+-> await binding -+
+
+The first three are given all of [bindings], and all write to one sink for every topic.
 
 No two Python operators may share a task. Each would have its own interpreter state on the one thread, and a native
 library that asks for the interpreter lock then deadlocks. PyFlink's `key_by`, `get_side_output` and topic selector each
@@ -25,7 +26,7 @@ from pyflink.java_gateway import get_gateway
 from pyflink.util.java_utils import get_java_class
 
 from sandlatch.pipelines.flink import install, rows
-from sandlatch.pipelines.flink.attribute import Attribute, AwaitBinding
+from sandlatch.pipelines.flink.attribute import Attribute, AttributeOverflow, AwaitBinding
 from sandlatch.pipelines.flink.cohort import Cohort
 from sandlatch.pipelines.flink.plan import Plan
 from sandlatch.pipelines.flink.submit import Request, job_name
@@ -37,7 +38,7 @@ from sandlatch.schemas.times import MILLISECOND
 _HEARTBEATS_A_SECOND = 10
 _EVENTS_IDLE_MS = 30_000
 """Only a partition that was added after the job started gets no heartbeats."""
-_BINDINGS_IDLE_MS = 200
+_SPORADIC_IDLE_MS = 200
 _GATHER_MS = 10
 """How long small rows wait for company: after each of the two busy operators, and in the sink."""
 
@@ -109,17 +110,23 @@ class Graph:
     def submit(self) -> str:
         plan = self._plan
         events = self._source(Topic.EVENTS, _EVENTS_IDLE_MS)
-        bindings = self._source(Topic.BINDINGS, _BINDINGS_IDLE_MS).set_parallelism(1)
+        bindings = self._source(Topic.BINDINGS, _SPORADIC_IDLE_MS).set_parallelism(1)
         everywhere = bindings.broadcast(MapStateDescriptor("bindings", Types.STRING(), Types.STRING()))
 
         attributed = _named("attribute", events.connect(everywhere).process(Attribute(plan), self._keyed_row))
         attributed.set_buffer_timeout(_GATHER_MS)
         outputs = [self._side(attributed, rows.PUBLISHED, self._topic_row)]
         if plan.live:
-            waiting = self._by_key(self._side(attributed, rows.WAITING, self._keyed_row)).connect(everywhere)
-            attributed = attributed.union(_named("await-binding", waiting.process(AwaitBinding(plan), self._keyed_row)))
-            outputs.append(self._heartbeats())
-        workloads = _named("workload", self._by_key(attributed).process(Workload(plan), self._topic_row))
+            timed_row = Types.TUPLE([self._keyed_row, Types.LONG()])
+            floods = self._source(Topic.OVERFLOW, _SPORADIC_IDLE_MS).connect(everywhere)
+            overflow = _named("attribute-overflow", floods.process(AttributeOverflow(plan), timed_row))
+            unbound = self._side(attributed, rows.WAITING, self._keyed_row)
+            unbound = unbound.union(self._retimed(self._side(overflow, rows.WAITING, timed_row), "overflow-unbound"))
+            awaited = self._by_key(unbound).connect(everywhere).process(AwaitBinding(plan), self._keyed_row)
+            attributed = attributed.union(_named("await-binding", awaited), self._retimed(overflow, "overflow-rows"))
+            outputs += [self._side(overflow, rows.PUBLISHED, self._topic_row), self._heartbeats()]
+        workload = Workload(plan, follows_allowlists=plan.live)
+        workloads = _named("workload", self._by_key(attributed).process(workload, self._topic_row))
         workloads.set_buffer_timeout(_GATHER_MS)
         windows = self._by_key(self._side(workloads, rows.WINDOWS, self._keyed_row))
         cohorts = _named("cohort", windows.process(Cohort(plan), self._topic_row))
@@ -140,6 +147,15 @@ class Graph:
             source.set_starting_offsets(offsets.earliest() if topic is Topic.EVENTS else offsets.latest())
             source.set_bounded(offsets.latest())
         return self._environment.from_source(source.build(), watermarks, topic.value, self._bytes).uid(topic.value)
+
+    def _retimed(self, timed_rows: DataStream, name: str) -> DataStream:
+        """Rows whose watermark is the time that came with each. It is the Java half of PyFlink's own call."""
+        helpers = self._flink.streaming.api.functions.python.eventtime
+        strategy = WatermarkStrategy.for_monotonous_timestamps().with_idleness(Duration.of_millis(_SPORADIC_IDLE_MS))
+        java_strategy = strategy._j_watermark_strategy.withTimestampAssigner(helpers.CustomTimestampAssigner())
+        stamped = _named(f"{name}-time", timed_rows._j_data_stream.assignTimestampsAndWatermarks(java_strategy))
+        bare = stamped.map(helpers.RemoveTimestampMapFunction(), self._keyed_row.get_java_type_info())
+        return DataStream(_named(name, bare).setBufferTimeout(_GATHER_MS))
 
     def _sink(self) -> kafka.KafkaSink:
         """At least once. A transaction would hold every update until the next checkpoint, and uids expose repeats."""

@@ -31,12 +31,30 @@ _COUNTED = {
 }
 
 
+class Withdrawal(Shape):
+    """Events that were judged under `key`, and are about to be judged again as a bound workload's."""
+
+    key: str
+    event_uids: set[str]
+    workload: str
+
+
 class Arrivals(Shape):
-    """Events that shared a Kafka record and have the same shard, or wait under the same key."""
+    """What shared a Kafka record, or was released together, and has the same shard."""
 
     version: int
     arrival_ms: int
     events: list[tuple[Event, Scope]]
+    is_overflow: bool = False
+    diverted: list[str] = []
+    """The keys that have more events on `overflow`."""
+    withdrawal: Withdrawal | None = None
+
+    @property
+    def any_key(self) -> str:
+        if self.withdrawal is not None:
+            return self.withdrawal.key
+        return self.events[0][1].key if self.events else self.diverted[0]
 
 
 decode_arrivals = msgspec.msgpack.Decoder(Arrivals).decode

@@ -5,6 +5,7 @@ Flink has every change before `process_element` or `on_timer` returns, and takes
 It is read only when an operator first meets the shard, which is after a start, a restore or a rescale.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -13,11 +14,13 @@ from pyflink.datastream.functions import KeyedProcessFunction
 
 from sandlatch.pipelines.flink import rows
 from sandlatch.pipelines.flink.interpreter import tune_interpreter
+from sandlatch.pipelines.flink.lags import Lags
 from sandlatch.pipelines.flink.metrics import Tally
 from sandlatch.pipelines.flink.pending import Item, Pending
 from sandlatch.pipelines.flink.plan import Clock, Plan
 from sandlatch.pipelines.reloading import CurrentRules
 from sandlatch.pipelines.stages.state import encode_state
+from sandlatch.schemas.times import END_OF_TIME
 from sandlatch.schemas.uids import uid_of_bytes
 
 State = TypeVar("State")
@@ -25,26 +28,40 @@ State = TypeVar("State")
 MAX_PENDING_BYTES = 32 << 20
 """With more than this waiting, a live key's oldest items settle at once, so that a flood cannot fill the memory."""
 _RELIEF_SHARE = 64
-_ITEMS_A_TURN = 256
+ITEMS_A_TURN = 256
 """A key with more does not wait for its turn, so that its neighbours wait only for a short piece of its work."""
+_BREATH_MS = 5
+"""Between two such pieces, for the rows that have arrived meanwhile."""
 
-_decode_stored = msgspec.msgpack.Decoder(tuple[str, int | None, msgspec.Raw]).decode
+_decode_stored = msgspec.msgpack.Decoder(tuple[str, int | None, msgspec.Raw, bool]).decode
 
 
 class Shard(Generic[State]):
     """Use it only while it is Flink's current key. Flink always has a timer at or before the first of its wakes."""
 
-    def __init__(self, journal: Any, stored: Any, clock: Clock, decode: Callable[[bytes], State]) -> None:
-        self.pending = Pending(journal)
+    def __init__(self, journal: Any, stored: Any, lags: Any, clock: Clock, decode: Callable[[bytes], State]) -> None:
+        self.pending, self.lags = Pending(journal), Lags(lags)
+        self.expendable: OrderedDict[str, None] = OrderedDict()
+        """The keys that were last kept as such, the least recent first."""
+        self.unfinished: set[str] = set()
+        """The keys that stopped short of the watermark, and so do not wait for their next turn."""
         self._stored, self._clock, self._decode = stored, clock, decode
         self._states: dict[str, State] = {}
         self._due_ns: dict[str, int | None] = {}
         self._wake_ms: dict[str, int] = {}
         self._timer_ms: int | None = None
+        expendable = []
         for value in stored.values():
-            key, self._due_ns[key], _ = _decode_stored(value)
+            key, due_ns, _, is_expendable = _decode_stored(value)
+            self._due_ns[key] = due_ns
+            if is_expendable:
+                expendable.append((due_ns or 0, key))
+        self.expendable.update((key, None) for _, key in sorted(expendable))
         for key in {*self._due_ns, *self.pending.queues}:
             self.schedule(key)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._due_ns
 
     def state(self, key: str) -> State | None:
         return self._states[key] if key in self._states else self.stored(key)
@@ -55,10 +72,13 @@ class Shard(Generic[State]):
             return None
         return self._decode(bytes(_decode_stored(self._stored.get(_digest(key)))[2]))
 
-    def keep(self, key: str, state: State, due_ns: int | None = None) -> None:
+    def keep(self, key: str, state: State, due_ns: int | None = None, *, is_expendable: bool = False) -> None:
         """At `due_ns` the key settles, even if nothing of it is ripe."""
-        self._stored.put(_digest(key), encode_state((key, due_ns, state)))
+        self._stored.put(_digest(key), encode_state((key, due_ns, state, is_expendable)))
         self._states[key], self._due_ns[key] = state, due_ns
+        self.expendable.pop(key, None)
+        if is_expendable:
+            self.expendable[key] = None
 
     def revert(self, key: str) -> None:
         """Undo what was done to the state since it was last kept."""
@@ -68,18 +88,26 @@ class Shard(Generic[State]):
         self._stored.remove(_digest(key))
         self._states.pop(key, None)
         self._due_ns.pop(key, None)
+        self.expendable.pop(key, None)
+        self.schedule(key)
+
+    def due_ns(self, key: str) -> int | None:
+        """The first watermark at which settling it would do anything."""
+        queue, due_ns = self.pending.queues.get(key), self._due_ns.get(key)
+        return queue[0][0] if queue and (due_ns is None or queue[0][0] < due_ns) else due_ns
 
     def schedule(self, key: str) -> int | None:
         """After any change to a key: work out when it next settles."""
-        queue, due_ns = self.pending.queues.get(key, ()), self._due_ns.get(key)
-        if queue and (due_ns is None or queue[0][0] < due_ns):
-            due_ns = queue[0][0]
+        queue, due_ns = self.pending.queues.get(key, ()), self.due_ns(key)
         if due_ns is None:
+            self.unfinished.discard(key)
             self._wake_ms.pop(key, None)
             return None
         wake_ms = self._clock.turn_ms(key, due_ns)
-        if len(queue) > _ITEMS_A_TURN:
-            wake_ms = min(wake_ms, self._clock.ripe_ms(queue[_ITEMS_A_TURN][0]))
+        if key in self.unfinished:
+            wake_ms = self._clock.ripe_ms(due_ns)
+        elif len(queue) > ITEMS_A_TURN:
+            wake_ms = min(wake_ms, self._clock.ripe_ms(queue[ITEMS_A_TURN][0]))
         self._wake_ms[key] = wake_ms
         return wake_ms
 
@@ -92,9 +120,12 @@ class Shard(Generic[State]):
             self._timer_ms = wake_ms
             timers.register_event_time_timer(wake_ms)
 
-    def reset_timer(self, timers: Any) -> None:
+    def reset_timer(self, timers: Any, flink_watermark_ms: int) -> None:
+        """A timer at or before the watermark would fire at once, and let no row in."""
         self._timer_ms = None
-        self.set_timer(min(self._wake_ms.values(), default=None), timers)
+        if (wake_ms := min(self._wake_ms.values(), default=None)) is not None:
+            is_last = self._clock.watermark_ns(flink_watermark_ms) == END_OF_TIME
+            self.set_timer(wake_ms if is_last else max(wake_ms, flink_watermark_ms + 1), timers)
 
 
 class Sharded(KeyedProcessFunction, Generic[State]):  # type: ignore[misc]
@@ -109,10 +140,15 @@ class Sharded(KeyedProcessFunction, Generic[State]):  # type: ignore[misc]
     def settle(self, shard: Shard[State], key: str, items: list[bytes], watermark_ns: int) -> Iterator[Any]:
         raise NotImplementedError
 
+    def pause_ns(self, shard: Shard[State], key: str) -> int:
+        """The watermark at which a live key has done a short piece of work."""
+        return END_OF_TIME
+
     def open(self, runtime: Any) -> None:
         self.current = CurrentRules(self.plan.config.rules)
         self.tally = Tally(runtime)
         self._journal, self._stored = rows.list_state(runtime, "pending"), rows.map_state(runtime, "settled")
+        self._lags = rows.map_state(runtime, "lags")
         self._shards: dict[str, Shard[State]] = {}
         tune_interpreter()
 
@@ -122,7 +158,7 @@ class Sharded(KeyedProcessFunction, Generic[State]):  # type: ignore[misc]
     def shard(self, name: str) -> Shard[State]:
         """`name` must be Flink's current key."""
         if name not in self._shards:
-            self._shards[name] = Shard(self._journal, self._stored, self._clock, self.decode)
+            self._shards[name] = Shard(self._journal, self._stored, self._lags, self._clock, self.decode)
         return self._shards[name]
 
     def hold(self, shard: Shard[State], items: dict[str, list[Item]], context: Any) -> Iterator[Any]:
@@ -136,9 +172,19 @@ class Sharded(KeyedProcessFunction, Generic[State]):  # type: ignore[misc]
     def on_timer(self, _: int, context: Any) -> Iterator[Any]:
         shard, timers = self.shard(context.get_current_key()), context.timer_service()
         flink_watermark_ms = timers.current_watermark()
-        watermark_ns = self._clock.watermark_ns(flink_watermark_ms)
-        yield from self._settle_all(shard, dict.fromkeys(shard.awake(flink_watermark_ms), watermark_ns))
-        shard.reset_timer(timers)
+        common_ns = self._clock.watermark_ns(flink_watermark_ms)
+        watermarks_ns, has_paused = {}, False
+        for key in shard.awake(flink_watermark_ms):
+            own_ns = self._clock.watermark_ns(shard.lags.watermark_ms(key, flink_watermark_ms))
+            pause_ns = self.pause_ns(shard, key) if self.plan.live and common_ns != END_OF_TIME else END_OF_TIME
+            has_paused |= pause_ns < own_ns
+            (shard.unfinished.add if pause_ns < own_ns else shard.unfinished.discard)(key)
+            if own_ns == common_ns or own_ns >= (shard.due_ns(key) or 0):
+                watermarks_ns[key] = min(own_ns, pause_ns)
+        yield from self._settle_all(shard, watermarks_ns)
+        shard.reset_timer(timers, flink_watermark_ms)
+        if has_paused:
+            timers.register_processing_time_timer(timers.current_processing_time() + _BREATH_MS)
         self.tally.report(now=True)
 
     def _relieve(self, shard: Shard[State], key: str) -> Iterator[Any]:

@@ -12,14 +12,17 @@ import msgspec
 
 from sandlatch.detections.step import Step
 from sandlatch.pipelines.flink import rows
+from sandlatch.pipelines.flink.allowlists import Allowlists
 from sandlatch.pipelines.flink.pending import Item
 from sandlatch.pipelines.flink.plan import Plan
-from sandlatch.pipelines.flink.shards import Shard, Sharded
+from sandlatch.pipelines.flink.shards import ITEMS_A_TURN, Shard, Sharded
 from sandlatch.pipelines.kafka.topics import Topic
 from sandlatch.pipelines.kafka.wire import Message, Record, fitted, key_of, reject_of
+from sandlatch.pipelines.live.unbound import withdrawn
 from sandlatch.pipelines.stages.state import Conclusion, encode_state, state_decoder
-from sandlatch.pipelines.stages.workload import Settled, WorkloadStage, WorkloadState
+from sandlatch.pipelines.stages.workload import LOOKAHEAD_NS, Settled, WorkloadStage, WorkloadState
 from sandlatch.schemas.event import Event, encode
+from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.reject import Reject
 from sandlatch.schemas.scope import tags_of
 from sandlatch.schemas.times import END_OF_TIME, MILLISECOND, SECOND
@@ -28,6 +31,8 @@ log = logging.getLogger(__name__)
 
 CLOCK_SKEW_NS = 2 * SECOND
 """How far a sensor's clock may be ahead of the broker's before its events count as from the future."""
+MAX_NOBODYS_A_SHARD = 1000
+"""States of origins that no sensor tied to a workload. A sandbox can make up addresses and traces without end."""
 
 _decode_state = state_decoder(WorkloadState)
 _decode_step = msgspec.msgpack.Decoder(Step).decode
@@ -36,29 +41,36 @@ _decode_step = msgspec.msgpack.Decoder(Step).decode
 class Workload(Sharded[WorkloadState]):
     """An exception would restart the job on the same record for ever, so an event that raises one becomes a reject."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, follows_allowlists: bool = False) -> None:
         super().__init__(plan, plan.workload_clock)
+        self._allowlists, self._follows_allowlists = Allowlists(plan), follows_allowlists
 
     def decode(self, stored: bytes) -> WorkloadState:
         return _decode_state(stored)
 
     def open(self, runtime: Any) -> None:
         super().open(runtime)
-        self._stage = WorkloadStage(self.plan.config, self.current.rules)
+        if self._follows_allowlists:
+            self._allowlists.follow()
+        self._stage = WorkloadStage(self._allowlists.config, self.current.rules)
         self._early: dict[str, WorkloadState] = {}
 
     def close(self) -> None:
         super().close()
         self._early = {}
+        self._allowlists.close()
 
     def process_element(self, value: bytes, context: Any) -> Iterator[Any]:
         self.current.refresh()
+        self._allowlists.refresh()
         self._stage.rules = self.current.rules
         arrivals, live = rows.decode_arrivals(value), self.plan.live
         arrival_ns = arrivals.arrival_ms * MILLISECOND + CLOCK_SKEW_NS if live else END_OF_TIME
-        shard = self.shard(self.plan.shard_of(arrivals.events[0][1].key))
+        shard = self.shard(self.plan.shard_of(arrivals.any_key))
         items: dict[str, list[Item]] = defaultdict(list)
         news: list[Record] = []
+        if arrivals.withdrawal is not None:
+            news += self._withdraw(shard, arrivals.withdrawal, arrival_ns)
         for event, scope in arrivals.events:
             try:
                 step = self._stage.screen(event, scope, arrival_ns)
@@ -68,12 +80,26 @@ class Workload(Sharded[WorkloadState]):
             if live and not step.routine:
                 news += self._hurry(self._early_state(shard, scope.key), step)
             items[scope.key].append((step.time_ns, encode_state(step)))
+        for key in arrivals.diverted:
+            shard.lags.announce(key, arrivals.arrival_ms)
+        for key in items if arrivals.is_overflow else ():
+            shard.lags.reach(key, arrivals.arrival_ms, context.timer_service().current_watermark())
         self.tally.counts["events"] += len(arrivals.events)
         if news:
             yield from rows.published_rows(self.plan, news, self.tally)
-        yield from self.hold(shard, items, context)
+        if items:
+            yield from self.hold(shard, items, context)
+
+    def pause_ns(self, shard: Shard[WorkloadState], key: str) -> int:
+        """A burst piles up twice: in the queue, and then among the steps that wait out the lookahead."""
+        queue, state = shard.pending.queues.get(key, ()), shard.state(key)
+        pause_ns = queue[ITEMS_A_TURN][0] if len(queue) > ITEMS_A_TURN else END_OF_TIME
+        if state is not None and len(state.held) > ITEMS_A_TURN:
+            return min(pause_ns, state.held[ITEMS_A_TURN].clock_ns + LOOKAHEAD_NS)
+        return pause_ns
 
     def settle(self, shard: Shard[WorkloadState], key: str, items: list[bytes], watermark_ns: int) -> Iterator[Any]:
+        self._allowlists.refresh()
         state = shard.state(key) or self._stage.new_state()
         rejects: list[Reject] = []
         try:
@@ -86,6 +112,24 @@ class Workload(Sharded[WorkloadState]):
             yield from rows.topic_rows(self.plan, self._attributed(settled.events))
         for window in settled.windows:
             yield rows.WINDOWS, rows.keyed_row(self.plan.shard_of(window.scope.cohort), window)
+
+    def _withdraw(self, shard: Shard[WorkloadState], withdrawal: rows.Withdrawal, now_ns: int) -> list[Finding]:
+        """Suppress what the events were first taken for, and leave those that have yet to settle to their new key."""
+        key, uids = withdrawal.key, withdrawal.event_uids
+        settled = shard.state(key)
+        findings = withdrawn(self._early_state(shard, key), settled, key, uids, withdrawal.workload, now_ns)
+        del self._early[key]
+        queue = list(shard.pending.queues.get(key, ()))
+        shard.pending.take({key: END_OF_TIME})
+        if others := [item for item in queue if _decode_step(item[1]).event.metadata.uid not in uids]:
+            shard.pending.add({key: others})
+        if settled is not None:
+            settled.held = [step for step in settled.held if step.event.metadata.uid not in uids]
+            self._keep(shard, key, settled, [])
+        if key != withdrawal.workload:
+            shard.lags.forget(key)
+        shard.schedule(key)
+        return findings
 
     def _early_state(self, shard: Shard[WorkloadState], key: str) -> WorkloadState:
         if key not in self._early:
@@ -111,8 +155,19 @@ class Workload(Sharded[WorkloadState]):
         if self._stage.is_spent(state):
             self._forget(shard, key)
         else:
-            shard.keep(key, state, self._stage.due_ns(state))
+            self._keep(shard, key, state, steps)
         return settled
+
+    def _keep(self, shard: Shard[WorkloadState], key: str, state: WorkloadState, steps: list[Step]) -> None:
+        was_seen = key in shard and key not in shard.expendable
+        is_nobodys = not was_seen and not any(step.scope.attribution.is_seen for step in steps)
+        shard.keep(key, state, self._stage.due_ns(state), is_expendable=is_nobodys)
+        while len(shard.expendable) > MAX_NOBODYS_A_SHARD:
+            oldest = next(iter(shard.expendable))
+            if (its_state := shard.state(oldest)) is not None and its_state.held:  # they have yet to reach the lake
+                return
+            self._forget(shard, oldest)
+            self.tally.counts["evicted"] += 1
 
     def _settle_warily(
         self, shard: Shard[WorkloadState], key: str, items: list[bytes], watermark_ns: int, rejects: list[Reject]

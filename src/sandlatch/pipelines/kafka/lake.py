@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from sandlatch.lake.writer import LakeWriter
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.reader import Reader, Received
-from sandlatch.pipelines.kafka.topics import Topic, create_topics
-from sandlatch.pipelines.kafka.wire import Record
+from sandlatch.pipelines.kafka.topics import UNSETTLED, Topic, create_topics
+from sandlatch.pipelines.kafka.wire import Notice, Record
 from sandlatch.pipelines.reloading import CurrentRules
 from sandlatch.pipelines.stages.attribute import AttributeStage
 from sandlatch.schemas.binding import Binding, Sighting
@@ -17,7 +17,7 @@ from sandlatch.schemas.event import Event
 from sandlatch.schemas.scope import tags_of
 from sandlatch.schemas.times import MILLISECOND, MINUTE
 
-STORED = tuple(topic for topic in Topic if topic is not Topic.EVENTS)
+STORED = tuple(topic for topic in Topic if topic not in UNSETTLED)
 """Events are stored once they have settled, with their final tags."""
 FLUSH_EVERY_S = 5.0
 _GROUP = "lake"
@@ -83,7 +83,7 @@ def write_lake(
 def _take(reader: Reader, recent: _Recent, lake: LakeWriter) -> None:
     unsettled: list[Record] = []
     for message in reader.receive(_POLL_S):
-        if reader.topic_of(message) is not Topic.EVENTS:
+        if reader.topic_of(message) not in UNSETTLED:
             for record in reader.decode(message):
                 store(lake, record)
         elif recent.covers(message):
@@ -92,5 +92,5 @@ def _take(reader: Reader, recent: _Recent, lake: LakeWriter) -> None:
 
 
 def store(lake: LakeWriter, record: Record) -> None:
-    if not isinstance(record, Sighting):
+    if not isinstance(record, Notice):
         lake.add(record)

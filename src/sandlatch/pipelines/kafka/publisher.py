@@ -15,6 +15,7 @@ from typing import Self
 from sandlatch.connectors.sensors.witness import sensor_report
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.sender import Sender, is_hopeless
+from sandlatch.pipelines.kafka.shares import Outgoing, Shares
 from sandlatch.pipelines.kafka.spool import Spool
 from sandlatch.pipelines.kafka.topics import Topic, create_topics
 from sandlatch.pipelines.kafka.wire import BATCH_BYTES, Message, Record, batched, message_of
@@ -44,7 +45,8 @@ class Publisher:
         self._sender = Sender(self._connection, PATIENCE_S)
         self.spool = Spool(state_folder() / "spool" / config.prefix / name, config.spool_size)
         self._changed = threading.Condition()
-        self._waiting: list[Message] = []
+        self._shares = Shares(config.sandbox_rate)
+        self._waiting: list[Outgoing] = []
         self._waiting_bytes = 0
         self._is_urgent = False
         self._round_s = 0.0
@@ -69,16 +71,14 @@ class Publisher:
     def publish(self, *records: Record) -> None:
         """Returns at once, unless the caller is far ahead of both the broker and the disk."""
         max_bytes = self._connection.config.max_record_size
-        messages = [message_of(record, max_bytes) for record in records]
+        outgoing = [_outgoing(record, max_bytes) for record in records]
         with self._changed:
             self._changed.wait_for(lambda: self._waiting_bytes < MAX_WAITING_BYTES or self._refusal)
             if self._refusal:
                 raise self._refusal
-            self._waiting += messages
-            self._waiting_bytes += sum(len(message.value) for message in messages)
-            self._is_urgent |= self._waiting_bytes >= BATCH_BYTES or any(
-                message.topic is not Topic.EVENTS for message in messages
-            )
+            self._waiting += outgoing
+            self._waiting_bytes += sum(len(each.message.value) for each in outgoing)
+            self._is_urgent |= self._waiting_bytes >= BATCH_BYTES or any(each.ids is None for each in outgoing)
             self._changed.notify_all()
 
     def mark(self) -> Future[None]:
@@ -106,8 +106,8 @@ class Publisher:
             while True:
                 is_last = self._closing.is_set()
                 self._catch_up()
-                messages, marks = self._next_round()
-                self._deliver(batched(messages))
+                outgoing, marks = self._next_round()
+                self._deliver(batched(self._shares.route(outgoing, time.monotonic())))
                 while marks:
                     marks.pop(0).set_result(None)
                 if is_last:
@@ -121,7 +121,7 @@ class Publisher:
         finally:
             self.spool.close()
 
-    def _next_round(self) -> tuple[list[Message], list[Future[None]]]:
+    def _next_round(self) -> tuple[list[Outgoing], list[Future[None]]]:
         if not (self.is_connected and self.spool):
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._marks or self._closing.is_set(), RETRY_S)
@@ -192,3 +192,10 @@ class Publisher:
         event = sensor_report(SANDLATCH, Kind.LOSS, now_ns, Ids(node=node), message, lost)
         event.metadata.uid = uid_of("spool", node, self._name, now_ns)
         return event
+
+
+def _outgoing(record: Record, max_bytes: int) -> Outgoing:
+    message = message_of(record, max_bytes)
+    if isinstance(record, Event) and message.topic is Topic.EVENTS:
+        return Outgoing(message, record.unmapped.ids, record.unmapped.time_ns)
+    return Outgoing(message)

@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 _SUFFIX = ".spool1"
 """Ends with the format's version."""
 _SEGMENT_BYTES = 4 << 20
-_EVENTS_SHARE = 0.9
-"""The rest is kept for bindings and the like, since losing one of those spoils many events."""
+_ROOM_FOR = {Topic.OVERFLOW: 0.7, Topic.EVENTS: 0.9}
+"""A flood leaves room for its neighbours, and events for bindings, since losing one of those spoils many events."""
 _FRAME = struct.Struct("<II")  # the length and CRC-32 of the msgpack that follows
 _COUNT = struct.Struct("<Q")
 _decode = msgspec.msgpack.Decoder(Message).decode
@@ -59,7 +59,7 @@ class Spool:
         frames, kept, dropped = bytearray(), [], []
         for message in messages:
             body = msgspec.msgpack.encode(message)
-            room = self._max_bytes * (_EVENTS_SHARE if message.topic is Topic.EVENTS else 1)
+            room = self._max_bytes * _ROOM_FOR.get(message.topic, 1)
             if self.size_bytes + len(frames) + _FRAME.size + len(body) > room:
                 dropped.append(message)
             else:

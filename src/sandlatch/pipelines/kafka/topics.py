@@ -18,6 +18,7 @@ RECORD_OVERHEAD_BYTES = 64 << 10
 
 class Topic(StrEnum):
     EVENTS = "events"
+    OVERFLOW = "overflow"
     BINDINGS = "bindings"
     ATTRIBUTED = "attributed-events"
     FINDINGS = "findings"
@@ -27,13 +28,16 @@ class Topic(StrEnum):
     LEASES = "leases"
     ACKS = "acks"
     REJECTS = "rejects"
+    ALLOWLISTS = "allowlists"
 
     def named(self, config: KafkaConfig) -> str:
         return f"{config.prefix}.{self.value}.v{TOPIC_VERSION}"
 
 
+UNSETTLED = (Topic.EVENTS, Topic.OVERFLOW)
+"""Where connectors put events."""
 # The rest have one partition, since one order across workloads matters: an address passes from one to the next.
-_PARTITIONED = (Topic.EVENTS, Topic.ATTRIBUTED, Topic.FINDINGS, Topic.INCIDENTS, Topic.UPDATES)
+_PARTITIONED = (*UNSETTLED, Topic.ATTRIBUTED, Topic.FINDINGS, Topic.INCIDENTS, Topic.UPDATES)
 
 
 def create_topics(connection: Connection, timeout_s: float = 30, *, live: bool = True) -> None:
@@ -66,9 +70,9 @@ def _new(topic: Topic, config: KafkaConfig, live: bool) -> NewTopic:
         "message.timestamp.type": "LogAppendTime",
         "retention.ms": retention_ms,
     }
-    if topic in (Topic.BINDINGS, Topic.LEASES):
+    if topic in (Topic.BINDINGS, Topic.LEASES, Topic.ALLOWLISTS):
         # Every revision stays for a while, so that a lake writer that is behind still records each one.
-        policy = "compact" if topic is Topic.LEASES else "compact,delete"
+        policy = "compact,delete" if topic is Topic.BINDINGS else "compact"
         settings |= {"cleanup.policy": policy, "min.compaction.lag.ms": retention_ms // 2}
     if topic is Topic.EVENTS and not live:
         settings |= {

@@ -8,21 +8,27 @@ from typing import Any, NamedTuple
 import msgspec
 from pydantic import ValidationError
 
-from sandlatch.pipelines.kafka.topics import Topic
+from sandlatch.pipelines.kafka.topics import UNSETTLED, Topic
 from sandlatch.schemas.binding import SIGHTING_VERSION, Binding, Sighting
+from sandlatch.schemas.destinations import Destination
 from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.event import Event, decode_event, encode
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate, decode_finding, decode_incident, decode_update
+from sandlatch.schemas.notices import NOTICE_VERSION, Additions, Diversion
 from sandlatch.schemas.policy import Ack, Decision, Lease, decode_ack, decode_decision, decode_lease
 from sandlatch.schemas.reject import REJECT_VERSION, Reject, decode_reject
 from sandlatch.schemas.times import checked_time
 from sandlatch.schemas.typed import problems
 from sandlatch.schemas.uids import uid_of_bytes
 
-Record = Event | Binding | Sighting | Reject | Finding | Incident | PolicyUpdate | Decision | Lease | Ack
+Notice = Sighting | Diversion | Additions
+"""What the lake does not keep."""
+Record = Event | Binding | Reject | Finding | Incident | PolicyUpdate | Decision | Lease | Ack | Notice
 
 BATCH_BYTES = 512 << 10
 """A value takes no more lines once it would pass this."""
+OVERFLOW_BATCH_BYTES = 16 << 10
+"""The job judges a value in one go, while other sandboxes' events wait."""
 MAX_KEY_BYTES = 1024
 
 _HOST = socket.gethostname()
@@ -57,6 +63,10 @@ def _place(record: Record, value: bytes) -> tuple[Topic, str | None]:
     match record:
         case Event():  # by machine, so that a sandbox's system calls and its packets stay in order
             return Topic.EVENTS, record.unmapped.ids.node or _HOST
+        case Diversion():
+            return Topic.EVENTS, record.ids.node or _HOST
+        case Additions():
+            return Topic.ALLOWLISTS, "all"
         case Binding() | Sighting():  # lines add to each other, so compaction may drop only an exact repeat
             return Topic.BINDINGS, uid_of_bytes(value)
         case Finding():
@@ -81,11 +91,11 @@ def batched(messages: Iterable[Message]) -> list[Message]:
     filling: dict[tuple[Topic, bytes], tuple[list[bytes], int]] = {}
     for topic, key, value in messages:
         lines, size = filling.get((topic, key), ([], BATCH_BYTES))
-        if size + len(value) >= BATCH_BYTES:
+        if size + len(value) >= (OVERFLOW_BATCH_BYTES if topic is Topic.OVERFLOW else BATCH_BYTES):
             lines, size = [], 0
             groups.append((topic, key, lines))
         lines.append(value)
-        if topic in (Topic.EVENTS, Topic.ATTRIBUTED):
+        if topic in UNSETTLED or topic is Topic.ATTRIBUTED:
             filling[topic, key] = lines, size + len(value) + 1
     return [Message(topic, key, b"\n".join(lines)) for topic, key, lines in groups]
 
@@ -129,6 +139,29 @@ def _raw_event(line: bytes) -> Event:
     return event
 
 
+def _event_or_diversion(line: bytes) -> Event | Diversion:
+    if not line.startswith(b'{"diversion"'):
+        return _raw_event(line)
+    diversion = msgspec.json.decode(line, type=Diversion)
+    _check_notice(diversion.diversion)
+    checked_time(diversion.time_ns)
+    return diversion
+
+
+def _additions(line: bytes) -> Additions:
+    additions = msgspec.json.decode(line, type=Additions)
+    _check_notice(additions.additions)
+    for destinations in additions.cohorts.values():
+        for destination in destinations:
+            Destination.parse(destination)
+    return additions
+
+
+def _check_notice(version: int) -> None:
+    if version != NOTICE_VERSION:
+        raise BadRecordError(f"this release reads only notice format {NOTICE_VERSION}; upgrade sandlatch")
+
+
 def _binding(line: bytes) -> Binding | Sighting:
     fields: Any = msgspec.json.decode(line)
     if not isinstance(fields, dict) or "sighting" not in fields:
@@ -139,7 +172,9 @@ def _binding(line: bytes) -> Binding | Sighting:
 
 
 _DECODERS: dict[Topic, Callable[[bytes], Record]] = {
-    Topic.EVENTS: _raw_event,
+    Topic.EVENTS: _event_or_diversion,
+    Topic.OVERFLOW: _raw_event,
+    Topic.ALLOWLISTS: _additions,
     Topic.BINDINGS: _binding,
     Topic.ATTRIBUTED: _event,
     Topic.FINDINGS: decode_finding,

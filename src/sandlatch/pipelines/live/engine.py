@@ -135,6 +135,9 @@ class Engine:
             self._cohorts.states[cohort] = state_decoder(CohortState)(data)
         for _, data in checkpoint.states("windows"):
             self._cohorts.pending = state_decoder(_Windows)(data).windows
+        for key, data in checkpoint.states("unbound"):
+            self._unbound.restore(key, data)
+            self._has_new_lines = True  # its binding may have come just before the checkpoint
         turn, seen = Turn(), set()
         for segment, arrival_ns, record in self._journal.entries():
             is_new = segment >= checkpoint.segment
@@ -318,6 +321,10 @@ class Engine:
             await turn.over()
         for cohort, state in self._cohorts.states.items():
             states["cohort", cohort] = encode_state(state)
+            await turn.over()
+        for key in list(self._unbound.changed):
+            self._unbound.changed.discard(key)
+            states["unbound", key] = self._unbound.stored(key)
             await turn.over()
         states["windows", ""] = encode_state(_Windows(STATE_VERSION, self._cohorts.pending))
         saved = replace(self._changes, lines=list(self._changes.lines))

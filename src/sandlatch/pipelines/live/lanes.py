@@ -5,11 +5,10 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from msgspec.structs import replace
-
 from sandlatch.detections.rules import RuleSet
 from sandlatch.detections.step import Step
 from sandlatch.pipelines.embedded import Workloads
+from sandlatch.pipelines.live.unbound import withdrawn
 from sandlatch.pipelines.stages.state import Conclusion, encode_state, state_decoder
 from sandlatch.pipelines.stages.workload import LOOKAHEAD_NS, Settled, WorkloadState
 from sandlatch.policy.tasks import surviving
@@ -17,13 +16,12 @@ from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.scope import Scope
-from sandlatch.schemas.times import END_OF_TIME, MILLISECOND, SECOND
+from sandlatch.schemas.times import END_OF_TIME, SECOND
 
 TICK_NS = SECOND // 4
 MAX_NOBODYS_STATES = 20_000
 """For origins that no sensor tied to a workload. A sandbox can make up addresses and traces without end."""
 
-_SUPPRESSED = 3
 _STEPS_A_SLICE = 64
 _NOTHING = Settled([], [], [])
 _time_of = attrgetter("time_ns")
@@ -80,20 +78,7 @@ class LiveWorkloads(Workloads):
 
     def withdraw(self, key: str, event_uids: set[str], workload: str, now_ns: int) -> list[Finding]:
         """These events are about to be judged again, as a bound workload's. Suppress what they were first taken for."""
-        early, settled = self.early_states.pop(key, None), self.states.get(key)
-        if settled is not None:
-            settled.last_uid = ""  # or a lone event would be passed over as a repeat
-        folds = {uid: fold for state in (early, settled) if state for uid, fold in state.ledger.folds.items()}
-        return [
-            replace(
-                finding,
-                status_id=_SUPPRESSED,
-                message=f"Judged again as {workload}'s: {finding.message}",
-                metadata=replace(finding.metadata, modified_time=now_ns // MILLISECOND),
-            )
-            for finding in (fold.finding for fold in folds.values())
-            if key != workload and finding.unmapped.deciding_event in event_uids
-        ]
+        return withdrawn(self.early_states.pop(key, None), self.states.get(key), key, event_uids, workload, now_ns)
 
     def restore(self, key: str, data: bytes) -> None:
         """The early lane is not stored. It starts as a copy of the settled one, and is shown the rest again."""

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from sandlatch.connectors.base import Output
 from sandlatch.connectors.live.base import Sink
@@ -22,6 +22,7 @@ from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
+from sandlatch.schemas.notices import NOTICE_VERSION, Additions
 from sandlatch.schemas.policy import Ack, Lease
 
 MAX_UNPUBLISHED = 100_000
@@ -29,6 +30,7 @@ MAX_UNPUBLISHED = 100_000
 _RECORDS_A_PUBLISH = 500
 _WATCH_EVERY_S = 1.0
 _RETRY_S = 2.0
+_ADDITIONS_EVERY_S = 0.25
 
 
 class Outlet:
@@ -143,6 +145,7 @@ async def _start_policy(process: Process, connection: Connection) -> None:
     process.metrics.watch_policy(service.engine.ignored)
     if token := process.config.policy.check_token:
         await _start_checks(process, service, token.read())
+    await process.start(_publish_additions(service, publish))
 
     async def consume() -> None:
         topics = (Topic.BINDINGS, Topic.UPDATES, Topic.FINDINGS, Topic.INCIDENTS, Topic.ACKS)
@@ -154,6 +157,19 @@ async def _start_policy(process: Process, connection: Connection) -> None:
                     await consumer.commit()
 
     await process.start(consume())
+
+
+async def _publish_additions(service: PolicyService, publish: Callable[[Additions], None]) -> None:
+    """Also at each start, since the last run may have saved a change and not lived to publish it."""
+    published = None
+    while True:
+        cohorts: dict[str, list[str]] = {}
+        for addition in service.engine.state.additions:
+            cohorts.setdefault(addition.request.cohort, []).append(addition.destination)
+        if cohorts != published:
+            publish(Additions(NOTICE_VERSION, cohorts))
+            published = cohorts
+        await asyncio.sleep(_ADDITIONS_EVERY_S)
 
 
 async def _start_checks(process: Process, service: PolicyService, token: str) -> None:

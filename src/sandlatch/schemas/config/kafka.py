@@ -51,6 +51,8 @@ class KafkaConfig(Typed):
     max_record_size: ByteSize = Field(ByteSize(16 * _MIB), ge=_MIB, le=64 * _MIB)
     spool_size: ByteSize = ByteSize(1024 * _MIB)
     """The disk that one publisher may use while the broker is away."""
+    sandbox_rate: PositiveInt = 300
+    """The events a second that one sandbox may put on the `events` topic. Above it, they go to `overflow`."""
     tls: Tls | None = None
     sasl: Sasl | None = None
     options: dict[str, Option] = {}

@@ -51,14 +51,14 @@ class Decoder:
         place = self._label or f"line {self._line_number(self._line)}"
         return place if self._item == 1 else f"{place}, item {self._item}"
 
-    def stream(self, chunks: Iterator[bytes]) -> Iterator[Decoded]:
+    def stream(self, chunks: Iterator[bytes], first_line: int = 1) -> Iterator[Decoded]:
         content = Content(chunks)
         readers = (make() for family in _FAMILIES for make in family.READERS)
         if reader := next((reader for reader in readers if reader.recognises(content.head)), None):
             self.recognised = True
             yield from self._binary(reader.read(content.as_stream()))
         else:
-            yield from self.lines(numbered_lines(content.as_utf8()))
+            yield from self.lines(numbered_lines(content.as_utf8(), first_line))
         if content.damage:
             yield content.damage
 

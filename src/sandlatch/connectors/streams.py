@@ -111,9 +111,9 @@ class _ChunkReader(io.RawIOBase):
         return count
 
 
-def numbered_lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+def numbered_lines(chunks: Iterable[bytes], number: int = 1) -> Iterator[tuple[int, bytes]]:
     """A line over the limit is cut just past it, so that it is still seen to be too long but is never held whole."""
-    unfinished, number = bytearray(), 1
+    unfinished = bytearray()
     for chunk in chunks:
         first, newline, rest = chunk.partition(b"\n")
         if len(unfinished) <= limits.MAX_LINE_BYTES:

@@ -1,9 +1,11 @@
 import logging
 
 import pytest
+from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ConfigResource
 
 from sandlatch.pipelines.kafka import publisher as publishing
+from sandlatch.pipelines.kafka import sender
 from sandlatch.pipelines.kafka.connection import Connection
 from sandlatch.pipelines.kafka.publisher import Publisher
 from sandlatch.pipelines.kafka.topics import Topic, create_topics
@@ -80,3 +82,22 @@ def test_while_the_broker_is_away_events_are_spooled_up_to_the_cap_and_the_rest_
     assert uids(kept) == uids(events[: len(kept)])
     assert len(kept) > 50
     assert (loss.unmapped.kind, loss.unmapped.lost) == (Kind.LOSS, len(events) - len(kept))
+
+
+def test_a_producer_that_has_failed_for_good_is_replaced_and_nothing_is_lost(kafka, monkeypatch):
+    """No broker can be asked for a fatal error, so the first producer is made to raise one, as the client would."""
+
+    class Failed(Producer):
+        def flush(self, _):
+            raise KafkaException(KafkaError(KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, fatal=True))
+
+        def produce(self, *_, **__):
+            pass
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sender, "Producer", Failed)
+        publisher = Publisher(kafka, "fatal")
+    with publisher:
+        publisher.publish(sent := event(1))
+        publisher.mark().result(30)
+        assert eventually(lambda: records_on(kafka, Topic.EVENTS)) == [sent]

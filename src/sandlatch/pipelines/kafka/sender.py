@@ -1,6 +1,7 @@
 """Sends messages and waits to learn what became of each."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -38,8 +39,9 @@ class Sender:
                 self._producer.produce(name, value, key, on_delivery=partial(report, index), timestamp=time_ms)
             except KafkaException as error:
                 errors[index] = error.args[0]
-        if self._producer.flush(self._timeout_s):
-            self._producer.purge()
+        with suppress(KafkaException):  # a fatal error is raised here, and what has no report counts as not sent
+            if self._producer.flush(self._timeout_s):
+                self._producer.purge()
         return [(message, error) for message, error in zip(messages, errors, strict=True) if error]
 
 

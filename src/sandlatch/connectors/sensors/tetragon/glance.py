@@ -40,6 +40,6 @@ def glance(line: bytes) -> tuple[int, str | None, Whereabouts] | None:
         said = _decode(line)
         body = said.process_exec or said.process_exit or said.process_kprobe or said.process_lsm
         body = body or said.process_tracepoint
-        return body and (parse_rfc3339(said.time), said.node_name, body.process)
+        return (parse_rfc3339(said.time), said.node_name, body.process) if body else None
     except (ValueError, RecursionError):
         return None

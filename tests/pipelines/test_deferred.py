@@ -17,7 +17,7 @@ from sandlatch.simulate import Fleet
 
 CONFIG = Config()
 RULES = load_rules(CONFIG.rules)
-LINES = [record.data.strip() for record in Fleet(4, 300, sensors=["tetragon"]).records()]
+LINES = [record.data.strip() for record in Fleet(4, 300, sensors=["tetragon"]).records() if record.sensor == "tetragon"]
 EXEC = next(line for line in LINES if line.startswith(b'{"process_exec"') and b'"parent"' in line)
 SECRET = "ghp_" + "aB3" * 12
 

@@ -6,6 +6,7 @@ import random
 from functools import cache
 
 import pytest
+from msgspec.structs import replace
 
 from sandlatch.pipelines.replay import Summary
 from sandlatch.pipelines.stages.ledger import MAX_SUBJECTS_A_RULE
@@ -79,7 +80,7 @@ def test_a_reused_source_port_is_a_new_connection(box):
 
 def test_a_packet_finds_a_socket_whose_sensor_is_a_little_behind(box):
     talk = box.call("python3 a.py").connect(HOST, 80).send(POST).talk
-    talk.frames = [frame._replace(time_ns=frame.time_ns - 200 * MILLISECOND) for frame in talk.frames]
+    talk.frames = [replace(frame, time_ns=frame.time_ns - 200 * MILLISECOND) for frame in talk.frames]
     assert [event.metadata.tag("span") for event in requests(judge(box))] == [span_of(1)]
 
 

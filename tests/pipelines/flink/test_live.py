@@ -66,7 +66,7 @@ class Pipeline:
         self.cluster, self.rules, self.seen = cluster, folder / "rules", []
         self.rules.mkdir()
         (self.rules / "rules.yml").write_text(yaml.safe_dump_all(RULES))
-        rules, cohorts = {"paths": self.rules, "builtin": False}, {"listed": {"allow": []}}
+        rules, cohorts = {"paths": self.rules}, {"listed": {"allow": []}}
         config = Config(kafka=kafka, rules=rules, cohorts=cohorts, detection={"lateness": "4s"})
         flink = config.flink.model_copy(update={"checkpoint_interval_ns": HOUR})  # tests take their own
         self.config = config.model_copy(update={"flink": cluster.config(flink)})
@@ -187,8 +187,10 @@ def test_an_approved_addition_reaches_the_detectors_and_so_does_its_withdrawal(p
         call.metadata.uid, call.dst_endpoint = uid_of(workload), Endpoint(ip=address, port=443)
         pipeline.publish(binding(workload).model_copy(update={"cohort": "listed"}), call)
         pipeline.settled(call)
+        time.sleep(0.5)  # findings are on another topic
         return bool(pipeline.records(Finding, workload))
 
+    assert is_flagged("198.51.100.7")
     pipeline.publish(Additions(NOTICE_VERSION, {"listed": ["198.51.100.7:443"]}))
     eventually(lambda: not is_flagged("198.51.100.7"))
     pipeline.publish(Additions(NOTICE_VERSION, {}))

@@ -135,7 +135,7 @@ class AttributeOverflow(_ReadsEvents):
         for row in self._rows((each for each in events if may_improve(each[1])), arrival_ms, is_overflow=True):
             yield rows.WAITING, (row, now_ms)
         self._tally.counts["overflow"] += len(events)
-        self._tally.report()
+        self._tally.report(now=True)  # no heartbeat will
 
 
 class AwaitBinding(_KnowsBindings, KeyedBroadcastProcessFunction):  # type: ignore[misc]

@@ -41,6 +41,8 @@ class Registry:
         self._lines: dict[str, list[tuple[int, Binding]]] = {}
         self._epochs: dict[str, list[Epoch]] = {}
         self._claims: dict[_Key, list[tuple[int, str]]] = {}
+        self._constant: dict[str, Epoch] = {}
+        """The containers, as sensors spell them, that have had one answer at all times since the last change."""
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -91,7 +93,14 @@ class Registry:
         return epochs[max(bisect_right(epochs, time_ns, key=_start_of_epoch) - 1, 0)]
 
     def by_container(self, container: str, time_ns: int) -> Epoch | None:
-        return self._owner(("container", container_key(container)), time_ns)
+        if epoch := self._constant.get(container):
+            return epoch
+        key = "container", container_key(container)
+        epoch = self._owner(key, time_ns)
+        is_constant = epoch and len(self._claims[key]) == len(self._epochs[epoch.binding.workload]) == 1
+        if epoch and is_constant and len(self._constant) <= len(self._claims):
+            self._constant[container] = epoch
+        return epoch
 
     def sole_owner(self, container: str) -> str | None:
         """The workload that a container stands for at all times, if there is just one."""
@@ -141,6 +150,7 @@ class Registry:
         return [epoch for workload in workloads if (epoch := self.epoch(workload, time_ns))]
 
     def _remove(self, workload: str) -> None:
+        self._constant.clear()
         self._epochs.pop(workload, None)
         for key, claim in _claims_of(self._lines.pop(workload, [])):
             claims = self._claims[key]

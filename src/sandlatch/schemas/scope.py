@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -55,19 +56,21 @@ def of_the_workload(scope: Scope) -> Scope:
     return replace(scope, span=None, peer_workload=None, inbound=False, forged=None)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=4096)
 def in_tool_call(scope: Scope, trace: str | None, span: str | None) -> Scope:
     """The events of one call share the result, so its hash and its tags are worked out once."""
     return replace(scope, trace=trace, span=span)
 
 
 _TAGS = ("workload", "cohort", "session", "task", "trace", "span", "peer_workload", "tenant", "owner")
+_ATTRIBUTION_TAGS = {attribution: Tag("attribution", attribution.value) for attribution in Attribution}
+_values_of = attrgetter(*_TAGS)
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=4096)
 def tags_of(scope: Scope) -> tuple[Tag, ...]:
-    known = [Tag(name, value) for name in _TAGS if (value := getattr(scope, name)) is not None]
-    return (*known, Tag("attribution", scope.attribution.value))
+    known = [Tag(name, value) for name, value in zip(_TAGS, _values_of(scope), strict=True) if value is not None]
+    return (*known, _ATTRIBUTION_TAGS[scope.attribution])
 
 
 def scope_of(metadata: Metadata) -> Scope:

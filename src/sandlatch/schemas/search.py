@@ -21,5 +21,9 @@ def searcher(patterns: Iterable[bytes], *, literal: bool = False) -> Callable[[b
     for pattern in patterns:
         found.Add(pattern)
     found.Compile()
-    # The native call, without the wrapper that only turns text into bytes and an empty list into None.
-    return found._set.Match  # type: ignore[no-any-return]
+    return native_match(found)
+
+
+def native_match(compiled: re2.Set) -> Callable[[bytes], list[int]]:
+    """Without the wrapper, which only turns text into bytes and an empty list into None."""
+    return compiled._set.Match  # type: ignore[no-any-return]

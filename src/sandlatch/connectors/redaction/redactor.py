@@ -62,9 +62,10 @@ class Redactor:
         event, said = draft.event, canonical_of(draft.identity)
         if extra := event.unmapped.extra:
             check_extra(extra, encoded := encode(event))
+            encoded += said
         else:
-            encoded = encode(draft.exposed or event)
-        if self._patterns or hinted(encoded + said):
+            encoded = encode(draft.exposed) if draft.exposed else encode(event) + said
+        if self._patterns or hinted(encoded):
             event, said = self._scrub(draft)
         if self._mode != "full":
             self._conceal_conversation(event)

@@ -1,5 +1,6 @@
 """Stateful detectors: behaviours that take more than one event, or the join, to see."""
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -77,6 +78,7 @@ _BOOKKEEPING_CALLS = frozenset(
 )
 _OFTEN_ROUTINE = frozenset({Kind.FILE, Kind.SOCKET, Kind.KERNEL})
 _NOTHING = Stateless()
+_Entry = tuple[str, type[Shape], Callable[[Any, Step], Iterable[Hit]]]
 
 
 class Detectors:
@@ -84,7 +86,8 @@ class Detectors:
         detectors = [make(config) for make in DETECTORS] if config.rules.builtin else []
         if not has_budgets(config):  # it would be called for every exec, to no end
             detectors = [each for each in detectors if not isinstance(each, OverBudget)]
-        self._by_kind = {kind: [each for each in detectors if kind in each.kinds] for kind in Kind}
+        self._if_flagged = _by_kind(detectors)
+        self._otherwise = _by_kind([each for each in detectors if not each.needs_a_flag])
         self._choosy = [each for each in detectors if type(each).wants is not Detector.wants]
 
     def is_routine(self, event: Event) -> bool:
@@ -101,11 +104,17 @@ class Detectors:
 
     def observe(self, memory: Memory, step: Step) -> list[Hit]:
         hits: list[Hit] = []
-        for detector in self._by_kind[step.event.unmapped.kind]:
-            state = getattr(memory, detector.name, _NOTHING)
+        detail = step.event.unmapped
+        is_flagged = detail.secrets or detail.alert is not None or step.scope.forged is not None
+        for name, new_state, observe in (self._if_flagged if is_flagged else self._otherwise)[detail.kind]:
+            state = getattr(memory, name, _NOTHING)
             if state is None:
-                state = detector.state()
-                setattr(memory, detector.name, state)
-            if found := detector.observe(state, step):
+                setattr(memory, name, state := new_state())
+            if found := observe(state, step):
                 hits += found
         return hits
+
+
+def _by_kind(detectors: list[Detector[Any]]) -> dict[Kind, list[_Entry]]:
+    """Their attributes are looked up once, since a loop over objects of many classes is slow to find them."""
+    return {kind: [(each.name, each.state, each.observe) for each in detectors if kind in each.kinds] for kind in Kind}

@@ -29,6 +29,8 @@ class Detector(ABC, Generic[S]):
     state: ClassVar[type[Shape]] = Stateless
     kinds: ClassVar[frozenset[Kind]]
     signatures: ClassVar[tuple[Signature, ...]]
+    needs_a_flag: ClassVar[bool] = False
+    """It is shown only the events that have a sensor's alert, a redacted secret or a forged trace."""
 
     def __init__(self, config: Config) -> None:
         self.config = config

@@ -7,6 +7,7 @@ run all day, so what they place, what arrives in bulk and what comes from the al
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import urlsplit
 
@@ -179,11 +180,13 @@ def _is_installer(program: str, cmd_line: str) -> bool:
     if program in SHELLS:
         return False
     if is_interpreter(program):
-        words = cmd_line[:256].replace(" -m ", " ", 1).split(maxsplit=2)
-        return any(
-            family_of(program_of(word).removesuffix(".js").removesuffix("-cli")) in _INSTALLERS for word in words[:2]
-        )
+        return any(map(_names_an_installer, cmd_line[:256].replace(" -m ", " ", 1).split(maxsplit=2)[:2]))
     return family_of(program) in _INSTALLERS
+
+
+@lru_cache(maxsize=4096)
+def _names_an_installer(word: str) -> bool:
+    return family_of(program_of(word).removesuffix(".js").removesuffix("-cli")) in _INSTALLERS
 
 
 def _saved_by(command: shell.Command) -> Iterator[str]:

@@ -59,6 +59,7 @@ class Leaks(Detector[Sightings]):
     state = Sightings
     kinds = frozenset({Kind.EXEC, Kind.HTTP, Kind.DNS, Kind.MODEL_CALL, Kind.TOOL_CALL, Kind.TOOL_RESULT})
     signatures = (SECRET_LEAKED,)
+    needs_a_flag = True
 
     def observe(self, state: Sightings, step: Step) -> Iterable[Hit]:
         event = step.event

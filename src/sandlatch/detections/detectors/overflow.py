@@ -1,6 +1,5 @@
 """A flood pushed evidence out of a workload's state. Forgetting what ordinary work leaves behind is not reported."""
 
-from collections import Counter
 from typing import Any
 
 from sandlatch.schemas.findings import Basis, Hit, Signature
@@ -23,15 +22,13 @@ _EVIDENCE = {
 }
 
 
-def evictions(memory: Any, *, sees_exits: bool) -> Counter[str]:
+def evictions(memory: Any, *, sees_exits: bool) -> list[tuple[str, int]]:
     """Of a `Memory`, by what was lost. Under a sensor that shows no exits, every table of processes fills in time."""
-    counts = Counter({what: state.evicted for name, what in _EVIDENCE.items() if (state := getattr(memory, name))})
+    files, processes = 0, memory.remote_input.evicted if memory.remote_input else 0
     for state in filter(None, (memory.exfiltration, memory.downloads)):
-        counts["followed files"] += state.flow.evicted
-        counts["followed processes"] += state.flow.evicted_holders if sees_exits else 0
-    if memory.remote_input and sees_exits:
-        counts["followed processes"] += memory.remote_input.evicted
-    return counts
+        files, processes = files + state.flow.evicted, processes + state.flow.evicted_holders
+    counts = [(what, state.evicted) for name, what in _EVIDENCE.items() if (state := getattr(memory, name))]
+    return [*counts, ("followed files", files), ("followed processes", processes if sees_exits else 0)]
 
 
 def hit_of(what: str, count: int) -> Hit:

@@ -40,6 +40,7 @@ class ForgedTrace(Detector[Stateless]):
     name = "forged_trace"
     kinds = frozenset(Kind)
     signatures = (FORGED_TRACE,)
+    needs_a_flag = True
 
     def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
         victim = step.scope.forged
@@ -64,6 +65,7 @@ class SensorAlerts(Detector[Stateless]):
     name = "sensor_alerts"
     kinds = frozenset(Kind) - {Kind.LOSS, Kind.HEALTH}
     signatures = (SENSOR_ALERT,)
+    needs_a_flag = True
 
     def observe(self, state: Stateless, step: Step) -> Iterable[Hit]:
         event = step.event

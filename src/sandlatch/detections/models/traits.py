@@ -35,16 +35,13 @@ def family_of(trait: str) -> str:
     return trait.partition(" ")[0]
 
 
-def of_exec(parent: str | None, path: str) -> tuple[str, ...]:
-    return _of_exec(parent and parent[:MAX_VALUE_CHARS], path[:MAX_VALUE_CHARS])
-
-
 @lru_cache(maxsize=8192)
-def _of_exec(parent: str | None, path: str) -> tuple[str, ...]:
-    binary = _generic(path)
+def of_exec(parent: str | None, path: str) -> tuple[str, ...]:
+    """Its arguments are an `Origin`'s, which are short."""
+    binary = _generic(path[:MAX_VALUE_CHARS])
     if not parent:
         return (f"binary {binary}",)
-    return f"binary {binary}", f"pair {_generic(parent).replace('>', '')} > {binary}"
+    return f"binary {binary}", f"pair {_generic(parent[:MAX_VALUE_CHARS]).replace('>', '')} > {binary}"
 
 
 def child_of(pair: str) -> str:

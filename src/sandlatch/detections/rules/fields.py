@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec.inspect
@@ -47,17 +48,15 @@ class View(dict[str, str]):
         return self
 
     def __missing__(self, key: str) -> str:
-        cased = key[0] == CASED
-        field = key[1:] if cased else key
-        value = getter(field)(self)
-        if self.room and type(value) is str and (field in _OF_ALL_COMMANDS or "." in field):
-            value = value[: self.room]
-        if type(value) is str and EDGE not in value:
-            text = f"\0{value}\0"
+        read, is_cased, is_shared = _reader(key)
+        value = read(self)
+        if type(value) is not str:
+            text = _framed(_texts(value))
         else:
-            text = "".join(EDGE + each.replace(EDGE, " ") for each in _texts(value))
-            text += EDGE if text else ""
-        text = self[key] = text if cased else text.lower()
+            if is_shared and self.room:
+                value = value[: self.room]
+            text = _framed([value]) if EDGE in value else f"\0{value}\0"
+        text = self[key] = text if is_cased else text.lower()
         return text
 
     def all(self, field: str) -> list[str]:
@@ -70,14 +69,32 @@ class View(dict[str, str]):
 Getter = Callable[[View], object]
 
 
+@cache
+def _reader(key: str) -> tuple[Getter, bool, bool]:
+    """A key's getter, whether it keeps its case, and whether all the commands of an event share its text."""
+    field = key.removeprefix(CASED)
+    return getter(field), field != key, field in _OF_ALL_COMMANDS or "." in field
+
+
+def _framed(texts: Sequence[str]) -> str:
+    if not texts:
+        return ""
+    if (inside := EDGE.join(texts)).count(EDGE) >= len(texts):
+        inside = EDGE.join(each.replace(EDGE, " ") for each in texts)
+    return f"\0{inside}\0"
+
+
 def _texts(value: object) -> list[str]:
+    if value is None:
+        return []
     if isinstance(value, str):
         return [value]
     if isinstance(value, list | tuple):
-        return [text for each in value for text in _texts(each)]
-    if isinstance(value, msgspec.Struct | dict):
-        return [""]  # enough for `exists`
-    return [] if value is None else [str(value).lower()]
+        texts = []
+        for each in value:
+            texts += [each] if type(each) is str else _texts(each)
+        return texts
+    return [""] if isinstance(value, msgspec.Struct | dict) else [str(value).lower()]  # an object only exists
 
 
 def _walk(value: Any, path: Sequence[str]) -> object:
@@ -127,16 +144,16 @@ _SEARCHED_FOR_KEYWORDS = (
 )
 
 PROCESS_FIELDS: dict[str, Getter] = {
-    "Image": lambda view: view.process.path,
-    "CommandLine": lambda view: view.process.cmd_line,
-    "CurrentDirectory": lambda view: view.process.working_directory,
-    "ProcessId": lambda view: view.process.pid,
-    "ProcessGuid": lambda view: view.process.uid,
+    "Image": attrgetter("process.path"),
+    "CommandLine": attrgetter("process.cmd_line"),
+    "CurrentDirectory": attrgetter("process.working_directory"),
+    "ProcessId": attrgetter("process.pid"),
+    "ProcessGuid": attrgetter("process.uid"),
     "User": lambda view: _user(view.process),
-    "ParentImage": lambda view: view.parent.path,
-    "ParentCommandLine": lambda view: view.parent.cmd_line,
-    "ParentProcessId": lambda view: view.parent.pid,
-    "ParentProcessGuid": lambda view: view.parent.uid,
+    "ParentImage": attrgetter("parent.path"),
+    "ParentCommandLine": attrgetter("parent.cmd_line"),
+    "ParentProcessId": attrgetter("parent.pid"),
+    "ParentProcessGuid": attrgetter("parent.uid"),
     "ParentUser": lambda view: _user(view.parent),
 }
 
@@ -163,7 +180,7 @@ _EVENT_FIELDS: dict[str, Getter] = {
     "DestinationHostname": _at("http_request.url.hostname", "tls.sni", "dst_endpoint.hostname"),
     "DestinationIsIpv6": _is_ipv6("DestinationIp"),
     "QueryStatus": _at("rcode_id"),
-    "Syscall": lambda view: view.event.unmapped.syscall,
+    "Syscall": attrgetter("event.unmapped.syscall"),
     "ToolName": _at("unmapped.tool.name"),
     "ToolArguments": _at("unmapped.tool.arguments"),
     "ToolResult": _at("unmapped.tool.result"),

@@ -8,14 +8,14 @@ one pass over a field, and a way stays open if its bit is set in every lane.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
-
-import re2
+from functools import lru_cache
+from typing import Generic, TypeVar
 
 from sandlatch.detections.rules.compiled import EDGE, Clause, Needs
-from sandlatch.detections.rules.fields import QUOTED_SHELL_FIELDS, getter
+from sandlatch.detections.rules.fields import QUOTED_SHELL_FIELDS, View, getter
 from sandlatch.detections.rules.literals import strength
 from sandlatch.detections.shell.words import FILLER
+from sandlatch.schemas.search import searcher
 
 T = TypeVar("T")
 
@@ -23,9 +23,8 @@ _LANES = 3
 _MIN_LITERAL_CHARS = 2
 _MIN_EXTRA_LITERAL_CHARS = 3
 """Shorter ones are in nearly every text, so beside a stronger clause they cost more to report than they rule out."""
-_REPEATING = ("Image", "ParentImage", "ParentCommandLine", "CurrentDirectory", "User", "Syscall")
+_RECURRING = ("Image", "ParentImage", "ParentCommandLine", "CurrentDirectory", "User", "Syscall")
 """Unlike a command line, these recur, so what was found in them is worth remembering."""
-_MAX_AUTOMATON_BYTES = 64 << 20
 _MAX_REMEMBERED = 2048
 _MAX_REMEMBERED_CHARS = 2048
 
@@ -47,35 +46,43 @@ class Index(Generic[T]):
                     continue
                 for field, literal in clauses[lane]:
                     masks[field][literal] |= bit
-        self._scanners = [(field, _scanner(literals)) for field, literals in masks.items() if field not in _REPEATING]
+        scanners = {field: _scanner(literals) for field, literals in masks.items()}
+        self._scanners = [(field, scan) for field, scan in scanners.items() if field not in _RECURRING]
         self._remembering = [
-            (field, getter(field), _scanner(masks[field]), dict[object, int]())
-            for field in _REPEATING
-            if field in masks
+            (field, getter(field), scanners[field], dict[object, int]()) for field in _RECURRING if field in masks
         ]
+        self._items_of = lru_cache(_MAX_REMEMBERED)(self._find_items)
 
-    def candidates(self, texts: Any) -> Sequence[T]:
-        """For a view, or any other mapping from the fields to their texts. They come in the order given."""
+    def candidates(self, view: View) -> Sequence[T]:
+        """They come in the order given."""
         mask = self._unconditional
         for field, scan in self._scanners:
-            mask |= scan(texts[field])
+            mask |= scan(view[field].encode("utf-8", "replace"))
         for field, read, scan, known in self._remembering:
-            value = read(texts)
-            bits = known.get(value)
+            bits = known.get(value := read(view))
             if bits is None:
-                bits = scan(texts[field])
+                bits = scan(view[field].encode("utf-8", "replace"))
                 if len(known) >= _MAX_REMEMBERED:
                     known.clear()
-                if len(texts[field]) <= _MAX_REMEMBERED_CHARS:
+                if len(view[field]) <= _MAX_REMEMBERED_CHARS:
                     known[value] = bits
             mask |= bits
         mask &= mask >> self._width & mask >> 2 * self._width
-        if not mask:
-            return ()
+        return self._items_of(mask) if mask else ()
+
+    def candidates_in(self, text: bytes) -> Sequence[T]:
+        """For an index of one field."""
+        mask = self._unconditional
+        for _, scan in self._scanners:
+            mask |= scan(text)
+        mask &= mask >> self._width & mask >> 2 * self._width
+        return self._items_of(mask) if mask else ()
+
+    def _find_items(self, ways: int) -> Sequence[T]:
         found: list[T] = []
-        while mask:
-            position = mask.bit_length() - 1
-            mask ^= 1 << position
+        while ways:
+            position = ways.bit_length() - 1
+            ways ^= 1 << position
             if not found or found[-1] is not self._items[position]:
                 found.append(self._items[position])
         return found[::-1]
@@ -85,24 +92,13 @@ def is_selective(clause: Clause) -> bool:
     return all(len(literal) >= _MIN_LITERAL_CHARS for _, literal in clause)
 
 
-def _scanner(masks: Mapping[str, int]) -> Callable[[str], int]:
-    """A set of literals in RE2 is an Aho-Corasick automaton that reports each literal once, however often it occurs.
+def _scanner(masks: Mapping[str, int]) -> Callable[[bytes], int]:
+    present = searcher((literal.encode(errors="replace") for literal in masks), literal=True)
+    bits = list(masks.values())
 
-    It measured twice as fast as pyahocorasick, which searches each node's children in turn.
-    """
-    options = re2.Options()
-    options.literal = True
-    options.encoding = re2.Options.Encoding.LATIN1
-    options.max_mem = _MAX_AUTOMATON_BYTES
-    literals = re2.Set.SearchSet(options)
-    for literal in masks:
-        literals.Add(literal.encode(errors="replace"))
-    literals.Compile()
-    present, bits = literals.Match, list(masks.values())
-
-    def scan(text: str) -> int:
+    def scan(text: bytes) -> int:
         found = 0
-        for position in present(text.encode("utf-8", "replace")) or ():
+        for position in present(text):
             found |= bits[position]
         return found
 
@@ -112,7 +108,7 @@ def _scanner(masks: Mapping[str, int]) -> Callable[[str], int]:
 # Shell rules are picked before parsing, from the text's outline: its words, without quotes, between spaces.
 
 OUTLINE = "outline"
-TRUNCATED_MARK = " TRUNCATED "
+TRUNCATED_MARK = b" TRUNCATED "
 """Added to the outline of a script that met a limit. An outline is otherwise in lower case."""
 
 _OUTLINE_BYTES = bytes(
@@ -125,10 +121,10 @@ _SETS_A_VARIABLE = re.compile(r"(?<![\w-])([A-Za-z_]\w*+)=")
 _USES_A_VARIABLE = re.compile(r"\$\{?(\w+)")
 
 
-def outline(text: str) -> str:
+def outline(text: str) -> bytes:
     """`c''u\\rl` and `/bin/CURL` both hold ` curl `. A URL's scheme is no word, lest each URL look like HTTPie."""
     words = f" {text} ".replace("\\\n", "").replace("://", "_ ")
-    return words.encode(errors="replace").translate(_OUTLINE_BYTES, b"'\"\\").decode()
+    return words.encode("utf-8", "replace").translate(_OUTLINE_BYTES, b"'\"\\")
 
 
 def hides_words(text: str) -> bool:
@@ -151,7 +147,7 @@ def outline_needs(needs: Needs) -> Needs:
 def _outline_literal(field: str, literal: str) -> str:
     """The longest stretch without white space, as what lies between two words in the text is anyone's guess."""
     if (field, literal) == ("Truncated", f"{EDGE}true{EDGE}"):
-        return TRUNCATED_MARK
+        return TRUNCATED_MARK.decode()
     if field == "Image" and "/" in literal:  # the folder of a proposed command is our own guess
         literal = EDGE + literal.rpartition("/")[2]
     elif field in ("Uploads", "Code"):  # either can be attached to its option, as in `-Tfile`
@@ -159,6 +155,6 @@ def _outline_literal(field: str, literal: str) -> str:
     elif field not in _IN_THE_OUTLINE:
         return ""
     pieces = re.split(r"\n|:(?=/|$)", re.sub(r"\s+", f"{EDGE}\n{EDGE}", literal))
-    longest = max((outline(piece)[1:-1] for piece in pieces), key=lambda piece: len(piece.strip()))
+    longest = max((outline(piece)[1:-1].decode() for piece in pieces), key=lambda piece: len(piece.strip()))
     core = longest.strip()
     return core and " " * longest.startswith(" ") + core + " " * longest.endswith(" ")

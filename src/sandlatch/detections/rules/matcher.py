@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 from sandlatch.detections import shell
 from sandlatch.detections.rules.compiled import Rule
 from sandlatch.detections.rules.fields import View
-from sandlatch.detections.rules.index import OUTLINE, TRUNCATED_MARK, Index, hides_words, outline, outline_needs
+from sandlatch.detections.rules.index import TRUNCATED_MARK, Index, hides_words, outline, outline_needs
 from sandlatch.detections.rules.logsources import LOGSOURCES, PROCESS_CREATION, kinds_of, reads_shell
 from sandlatch.detections.rules.predicates import Predicate, predicate_of
 from sandlatch.schemas.event import Event, Kind
 
 Match = tuple[Rule, View]
 
+_EXEC = Kind.EXEC
 _MAX_MATCHES_OF_A_RULE = 8
 _MAX_SHARED_CHARS = 8_000_000
 
@@ -55,7 +57,7 @@ class Matcher:
             for check in index.candidates(view):
                 if (check.accepts is None or check.accepts(event)) and check.holds(view):
                     found.append((check.rule, view))
-        if kind is Kind.EXEC and event.process is not None:
+        if kind is _EXEC and event.process is not None:
             self._match_process(event, event.process.cmd_line or "", event.process.path or "", found)
         elif kind is Kind.TOOL_CALL and event.unmapped.tool is not None and event.unmapped.tool.command:
             self._match_proposal(event, event.unmapped.tool.command, found)
@@ -65,7 +67,7 @@ class Matcher:
         """Plain rules have seen the process, and will see its children. Only shell rules look inside `sh -c`."""
         text = f"{cmd_line} {path.rpartition('/')[2]}"
         hidden = hides_words(cmd_line)
-        checks = self._on_shell.candidates({OUTLINE: outline(text)})
+        checks = self._on_shell.candidates_in(outline(text))
         if not checks and not hidden:
             return
         script = _bounded(shell.parse_argv(shell.argv_of(cmd_line) or [path]))
@@ -95,7 +97,7 @@ class Matcher:
             for command in script.commands:
                 words += (*command.assignments, *command.argv, *(target for _, target in command.redirects))
             words += {command.stdin for command in script.commands if command.stdin}
-        return self._on_shell.candidates({OUTLINE: outline(" ".join(words)) + TRUNCATED_MARK * script.truncated})
+        return self._on_shell.candidates_in(outline(" ".join(words)) + TRUNCATED_MARK * script.truncated)
 
 
 def _indexed(checks: Sequence[_Check]) -> Index[_Check]:
@@ -121,4 +123,5 @@ def _views(event: Event, script: shell.Script, commands: Sequence[shell.Command]
 
 def _match_each(checks: Sequence[_Check], views: Sequence[View], found: list[Match]) -> None:
     for check in checks:
-        found += ((check.rule, view) for view in list(filter(check.holds, views))[:_MAX_MATCHES_OF_A_RULE])
+        for view in islice(filter(check.holds, views), _MAX_MATCHES_OF_A_RULE):
+            found.append((check.rule, view))

@@ -15,6 +15,7 @@ import re2
 from sandlatch.detections.rules.compiled import EDGE, Expr, Op, RuleError
 from sandlatch.detections.rules.fields import CASED, View
 from sandlatch.schemas import names
+from sandlatch.schemas.search import native_match
 from sandlatch.schemas.times import SECOND, parse_time
 
 Predicate = Callable[[View], object]
@@ -51,8 +52,7 @@ def searcher(pattern: str) -> Callable[[bytes], object]:
         raise RuleError(
             f"{pattern!r} is not RE2 syntax, which has no look-around or back-references: {reason}"
         ) from None
-    search: Callable[[bytes], object] = patterns.Match
-    return search
+    return native_match(patterns)
 
 
 def _source(expr: Expr) -> str:
@@ -84,7 +84,7 @@ def _glob(text: str, pattern: str) -> object:
 
 def _regex(view: View, field: str, pattern: str) -> bool:
     search = searcher(pattern)
-    return any(search(value.encode(errors="replace")) for value in view.all(field))
+    return any(map(search, view[CASED + field].encode("utf-8", "replace").split(b"\0")[1:-1]))
 
 
 def _cidr(view: View, field: str, *networks: str) -> bool:

@@ -58,6 +58,7 @@ def _option(pattern: str) -> re.Pattern[str]:
 
 _SHELL = _Interpreter(_option(r"-(?=[a-z]*c)[a-z]{1,12}()"), "-o +o -O +O -eo -euo -euxo --rcfile --init-file")
 _NODE = _Interpreter(_option(r"(?:-e|-p|-pe|--eval|--print)(?:=|$)(.*)"), "-r --require --import")
+_VERSION = "0123456789."
 _INTERPRETERS = {
     **dict.fromkeys(SHELLS, _SHELL),
     **dict.fromkeys(("python", "pypy"), _Interpreter(_option(r"-[BEIOSbdiqsu]*c(.*)"), "-W -X")),
@@ -86,11 +87,11 @@ def program_of(name: str) -> str:
 
 def family_of(program: str) -> str:
     """`python` for `python3.12`."""
-    return program.rstrip("0123456789.")
+    return program.rstrip(_VERSION)
 
 
 def is_interpreter(program: str) -> bool:
-    return family_of(program) in _INTERPRETERS
+    return program.rstrip(_VERSION) in _INTERPRETERS
 
 
 def runs_shell_code(program: str) -> bool:

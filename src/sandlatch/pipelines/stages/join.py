@@ -16,6 +16,7 @@ from sandlatch.schemas.objects import Actor, Endpoint, Process, Shape
 from sandlatch.schemas.scope import in_tool_call, tags_of
 
 _NETWORK = ON_THE_WIRE | OF_A_SOCKET
+_FILE = Kind.FILE
 
 
 class Join(Shape):
@@ -34,7 +35,7 @@ class Join(Shape):
         step.sees_wire = self.sockets.sees_wire
         if detail.kind in _NETWORK:
             self.sockets.resolve(step, network)
-        elif detail.kind is Kind.FILE:
+        elif detail.kind is _FILE:
             step.resolved = self.sockets.resolved
         elif detail.peer is not None:
             step.remote = self.sockets.remote(detail.peer, network, event)

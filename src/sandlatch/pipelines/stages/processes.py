@@ -1,5 +1,7 @@
 """One workload's process tree, down which each tool call's span is inherited."""
 
+from functools import lru_cache
+
 from msgspec.structs import replace
 
 from sandlatch.detections.capped import remember
@@ -43,7 +45,7 @@ class ProcessTree(Shape):
         return origin
 
     def _start(self, subject: Process, parent: Process | None, step: Step) -> Origin | None:
-        uid = _uid(subject)
+        uid = subject.uid or _uid(subject)
         if uid is None:
             return None
         known = self.live.get(uid) if subject.uid else None
@@ -55,7 +57,7 @@ class ProcessTree(Shape):
             above = self.live.get(known.parent or "")
         else:
             above = None
-            if parent is not None and _uid(parent) != uid:
+            if parent is not None and (parent.uid or _uid(parent)) != uid:
                 above = self._find(parent, step) or self._adopt(parent, parent.parent_process, step)
             origin = _descend(subject, uid, self._fork_of(subject, above) or above, step, announced=True)
         scope = step.scope
@@ -112,8 +114,15 @@ def _uid(process: Process) -> str | None:
 
 def _names(process: Process) -> tuple[str, str | None]:
     path = process.path
-    name = path.rpartition("/")[2] if path else process.name or ""
-    return name[:_MAX_CHARS], path and path[:_MAX_CHARS]
+    if not path:
+        return (process.name or "")[:_MAX_CHARS], path
+    return (_name_and_path if len(path) <= _MAX_CHARS else _name_and_path.__wrapped__)(path)
+
+
+@lru_cache(maxsize=4096)
+def _name_and_path(path: str) -> tuple[str, str]:
+    """Processes of one program share the two strings, which keeps the tree small and their hashes known."""
+    return path.rpartition("/")[2][:_MAX_CHARS], path[:_MAX_CHARS]
 
 
 def _descend(process: Process, uid: str, above: Origin | None, step: Step, *, announced: bool) -> Origin:

@@ -11,6 +11,7 @@ which run the same join and detectors on separate states:
 
 from collections import deque
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import field
@@ -36,6 +37,8 @@ LOOKAHEAD_NS = SECOND
 IDLE_NS = 6 * HOUR
 """A workload that is silent for this long is forgotten."""
 MAX_TOOL_EVENTS = 4096
+
+_order = attrgetter("time_ns", "event.unmapped.time_ns", "event.metadata.uid")
 
 
 class WorkloadState(Shape):
@@ -86,8 +89,10 @@ class WorkloadStage:
         """A live runner gives the time of arrival, so that an event dated next year settles with its neighbours."""
         hits = self.rules.match(event)
         routine = not hits and scope.forged is None and self._detectors.is_routine(event)
+        if arrival_ns == END_OF_TIME:
+            return Step(event, scope, event.unmapped.time_ns, hits, (), routine)
         time_ns = min(event.unmapped.time_ns, arrival_ns)
-        return Step(event, scope, time_ns, hits, (), routine, 0 if arrival_ns == END_OF_TIME else arrival_ns - time_ns)
+        return Step(event, scope, time_ns, hits, (), routine, arrival_ns - time_ns)
 
     def hurry(self, state: WorkloadState, step: Step) -> list[Conclusion]:
         """Skip this for a routine step. Store the step for `settle` only afterwards, as this leaves notes on it."""
@@ -122,15 +127,19 @@ class WorkloadStage:
         for step in sorted(steps, key=_order):
             if _is_repeat(state, step):
                 continue
-            if step.time_ns <= state.settled_ns:
-                step.event.unmapped.late = True
-            step.clock_ns = max(step.time_ns, state.clock_ns, state.settled_ns + 1)
-            if step.clock_ns - state.clock_ns > IDLE_NS:
-                self._advance(state, held, step.clock_ns - 1, out)
+            clock_ns = step.time_ns
+            if clock_ns <= state.settled_ns:
+                clock_ns, step.event.unmapped.late = state.settled_ns + 1, True
+            if clock_ns < state.clock_ns:
+                clock_ns = state.clock_ns
+            elif clock_ns - state.clock_ns > IDLE_NS:
+                self._advance(state, held, clock_ns - 1, out)
                 self._forget(state, out)
-            while held and held[0].clock_ns + LOOKAHEAD_NS < step.clock_ns:
+            judged_ns = clock_ns - LOOKAHEAD_NS
+            while held and held[0].clock_ns < judged_ns:
                 self._judge(state, held.popleft(), out)
-            state.clock_ns, step.settled = step.clock_ns, True
+            state.clock_ns = step.clock_ns = clock_ns
+            step.settled = True
             state.join.learn(step, self._network)
             held.append(step)
         self._advance(state, held, watermark_ns, out)
@@ -175,14 +184,16 @@ class WorkloadStage:
                 return
 
     def _judge(self, state: WorkloadState, step: Step, out: Settled) -> None:
-        self._pass_time(state, step.clock_ns, out)
+        window = state.window
+        if window is None or window.end_ns <= step.clock_ns or state.correlations.due_ns < step.clock_ns:
+            self._pass_time(state, step.clock_ns, out)
+            window = state.window
         state.join.resolve(step, self._network)
         event, scope = step.event, step.scope
         state.scope = scope
-        window = state.window
         if window is None:
             window = state.window = Window(scope, (step.clock_ns // WINDOW_NS + 1) * WINDOW_NS)
-        elif scope is not window.scope and scope.attribution.rank > window.scope.attribution.rank:
+        elif (known := window.scope.attribution) is not scope.attribution and scope.attribution.rank > known.rank:
             window.scope = scope
         window.add(step)
         if not step.routine:
@@ -214,15 +225,13 @@ class WorkloadStage:
 
 def _overflows(state: WorkloadState) -> list[Hit]:
     processes = state.join.processes
-    counts = {"processes": processes.evicted, "rule windows": state.correlations.evicted}
-    counts |= overflow.evictions(state.memory, sees_exits=processes.sees_exits)
-    news = {what: count for what, count in counts.items() if count > state.evictions_reported.get(what, 0)}
-    state.evictions_reported |= news
-    return [overflow.hit_of(what, count) for what, count in news.items()]
-
-
-def _order(step: Step) -> tuple[int, int, str]:
-    return step.time_ns, step.event.unmapped.time_ns, step.event.metadata.uid
+    counts = overflow.evictions(state.memory, sees_exits=processes.sees_exits)
+    hits = []
+    for what, count in (("processes", processes.evicted), ("rule windows", state.correlations.evicted), *counts):
+        if count and count > state.evictions_reported.get(what, 0):
+            state.evictions_reported[what] = count
+            hits.append(overflow.hit_of(what, count))
+    return hits
 
 
 def _is_repeat(state: WorkloadState, step: Step) -> bool:
@@ -231,7 +240,7 @@ def _is_repeat(state: WorkloadState, step: Step) -> bool:
     if uid == state.last_uid:
         return True
     state.last_uid = uid
-    return _is_known_tool_event(state, step)
+    return step.event.unmapped.tool is not None and _is_known_tool_event(state, step)
 
 
 def _is_known_tool_event(state: WorkloadState, step: Step) -> bool:

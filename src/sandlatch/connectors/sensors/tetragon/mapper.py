@@ -169,11 +169,16 @@ def _map_exec(record: Export, body: Lifecycle) -> Draft:
     ids = replace(place.ids)
     if subject.environment_variables:
         process.environment_variables = _environment(subject, ids)
-    event = Witness(PRODUCT, time_ns, ids, place.device, process).exec(_parent(body, process, with_command=True))
+    parent = _parent(body, process, with_command=True)
+    event = Witness(PRODUCT, time_ns, ids, place.device, process).exec(parent)
     if subject.flags and "procFS" in subject.flags:
         event.unmapped.extra = {"procfs": True}
     identity = "tetragon", "exec", time_ns, subject.exec_id or ids.node, subject.pid, subject.binary, subject.arguments
-    return Draft(event, identity, (process, event.actor, ids.session) if place.is_plain else None)
+    if not place.is_plain or process.path != subject.binary:
+        return Draft(event, identity)
+    own = subject.exec_id, subject.parent_exec_id, process.path, process.cmd_line, subject.cwd, ids.session
+    above = (parent.uid, parent.parent_process, parent.path, parent.cmd_line) if parent else None
+    return Draft(event, identity, (own, above, process.environment_variables))
 
 
 def _map_exit(record: Export, body: Lifecycle) -> Draft:

@@ -99,7 +99,7 @@ class Rereader:
         self._normalizer = Normalizer(config, line_number=LineNumbers(descriptor).at)
 
     def read(self, lines: Iterable[Deferred]) -> Iterator[Output]:
-        return self._normalizer.read_lines(map(self._line, lines), self._path)
+        return self._normalizer.read_lines(list(map(self._line, lines)), self._path)
 
     def _line(self, deferred: Deferred) -> tuple[int, bytes]:
         line = os.pread(self._descriptor, deferred.size - 1, deferred.offset)

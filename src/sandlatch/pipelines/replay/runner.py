@@ -1,10 +1,12 @@
 """A replay on the embedded runner, in one process or spread over several by workload."""
 
 import gc
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +36,7 @@ def replay(
     parts: Sequence[Part], lake: str, config: Config, rules: RuleSet, progress: Progress, workers: int = 1
 ) -> Summary:
     """Only the last revision of each finding is stored, so the lake is the same for any number of workers."""
-    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)  # nearly all that is made here is freed by its count
+    _prepare_process()
     numbered = list(enumerate(parts))
     pipes = [each for each in numbered if each[1].size is None]
     shares = _shared_out([each for each in numbered if each not in pipes], workers)
@@ -55,6 +57,14 @@ def replay(
         return own.finish()
 
 
+def _prepare_process() -> None:
+    # Arrow's own allocator hands memory back between flushes, and each page of it then has to be cleared again.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is loaded only because Arrow asks for it
+    import_module("sandlatch.lake.writer")  # once, before the fork
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION, 100)  # nearly all that is made here is freed by its count
+
+
 class _Worker:
     def __init__(
         self,
@@ -73,7 +83,7 @@ class _Worker:
 
     @cached_property
     def lake(self) -> "LakeWriter":
-        """Opened only after the fork, as pyarrow starts threads."""
+        """Opened only after the fork, as writing starts threads."""
         from sandlatch.lake.writer import LakeWriter
 
         writer = LakeWriter(self._location, self._config.lake)

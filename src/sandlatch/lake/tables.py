@@ -5,6 +5,7 @@ All have `uid`, `time`, `time_ns`, `revision` and `record`. Of the rows with one
 
 import time
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -39,10 +40,10 @@ class Table(NamedTuple):
     name: str
     shape: pa.DataType
     values: Callable[[Any], dict[str, Any]]
+    in_order: Callable[[dict[str, Any]], Row]
 
     def row(self, record: object) -> Row:
-        values = self.values(record)
-        return tuple(values[name] for name in (field.name for field in self.shape))
+        return self.in_order(self.values(record))
 
     def build(self, rows: Sequence[Row], records: Sequence[bytes]) -> pa.Table:
         return with_time(to_columns(rows, self.shape), records)
@@ -54,7 +55,7 @@ TABLE_OF: dict[type, Table] = {}
 def _table(name: str, record: type, /, **fields: pa.DataType) -> Callable[[Callable[[Any], dict[str, Any]]], None]:
     def register(values: Callable[[Any], dict[str, Any]]) -> None:
         shape = pa.struct({"uid": TEXT, "time_ns": NUMBER, "revision": NUMBER, **fields})
-        TABLE_OF[record] = Table(name, shape, values)
+        TABLE_OF[record] = Table(name, shape, values, itemgetter(*(field.name for field in shape)))
 
     return register
 

@@ -47,6 +47,8 @@ UPKEEP_EVERY_S = 300.0
 
 _CONVERT_EVERY = 1024
 """Events become columns this many at a time, which holds them in far less memory."""
+_ENCODE_EVERY = 128
+"""No other thread runs during a native call, and a live runner's alerts must not wait for a long one."""
 
 
 class LakeWriter:
@@ -89,7 +91,7 @@ class LakeWriter:
     def add_events(self, events: Iterable[Event]) -> None:
         """Add settled events. If storing them fails, they are all still buffered."""
         rest = iter(events)
-        while batch := list(islice(rest, _CONVERT_EVERY - len(self._events))):
+        while batch := list(islice(rest, min(_ENCODE_EVERY, _CONVERT_EVERY - len(self._events)))):
             self._events.add(*_with_records(batch))
             if len(self._events) == _CONVERT_EVERY:
                 self._convert_events()
@@ -249,9 +251,13 @@ def writing_to(store: Store) -> Iterator[None]:
 
 
 def _table_of(events: Sequence[Event]) -> pa.Table:
-    rows = EventRows()
-    rows.add(*_with_records(events))
-    return rows.table()
+    tables = []
+    for first in range(0, len(events) or 1, _CONVERT_EVERY):
+        rows, batch = EventRows(), events[first : first + _CONVERT_EVERY]
+        for start in range(0, len(batch), _ENCODE_EVERY):
+            rows.add(*_with_records(batch[start : start + _ENCODE_EVERY]))
+        tables.append(rows.table())
+    return pa.concat_tables(tables)
 
 
 def _with_records(events: Sequence[Event]) -> tuple[Sequence[Event], Sequence[bytes]]:

@@ -24,13 +24,14 @@ from sandlatch.schemas.errors import SandlatchError
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.02
+POLL_S, BUSY_POLL_S = 0.02, 0.005
 SCAN_EVERY_S = 0.1
 SAVE_EVERY_S = 1.0
 HEAD_BYTES = 64 << 10
 """Long, since two records of one process can be equal until their times, which come last."""
 MAX_RETIRED = 64
 
+_BUSY_FOR_S = 1.0
 _CHUNK_BYTES = 256 << 10
 _OVERLAP_BYTES = 4096
 _COPYING_S = 0.5
@@ -106,9 +107,10 @@ class Follower:
         self._patterns, self._format, self._feed, self._positions_file = patterns, form, feed, positions_file
         self._saved = self._retired = load_positions(positions_file)
         self._noted: tuple[list[Position], int] | None = None
+        self._saving: asyncio.Task[None] | None = None
         self._tails: dict[_Inode, _Tail] = {}
         self._warned: set[Path] = set()
-        self._next_scan_s = self._next_save_s = 0.0
+        self._next_scan_s = self._next_save_s = self._read_s = 0.0
 
     async def run(self) -> None:
         if not self._listing():
@@ -121,16 +123,21 @@ class Follower:
                     await self._read(inode)
                 self._format.idle()
                 await self._work_a_turn()
-                await self._save_if_due()
-                await asyncio.sleep(0 if self._feed.backlog else POLL_S)
+                self._save_if_due()
+                await asyncio.sleep(0 if self._feed.backlog else self._pause_s())
         finally:
             while self._feed.backlog:
                 self._feed.put_backlog()
             self._format.close()
+            if self._saving is not None:
+                await self._saving
             self._noted = None
             await self._save()
             for tail in self._tails.values():
                 tail.file.raw.close()
+
+    def _pause_s(self) -> float:
+        return BUSY_POLL_S if time.monotonic() < self._read_s + _BUSY_FOR_S else POLL_S
 
     async def _work_a_turn(self) -> None:
         """No longer, since a quiet sandbox's line may be waiting in the file."""
@@ -194,10 +201,11 @@ class Follower:
             return
         try:
             for chunk in tail.chunks():
+                self._read_s = time.monotonic()
                 for _ in tail.parser.feed(chunk):
                     await turn.over()
                 await turn.over()
-                await self._save_if_due()
+                self._save_if_due()
                 await self._feed.room()
         except _DAMAGE as error:
             log.warning("%s: the rest cannot be read: %s", tail.file.path, error)
@@ -219,10 +227,11 @@ class Follower:
         current = (position for tail in self._tails.values() if (position := tail.position()))
         return list(dict.fromkeys([*self._retired, *current]))
 
-    async def _save_if_due(self) -> None:
-        if time.monotonic() >= self._next_save_s:
+    def _save_if_due(self) -> None:
+        """Beside the reading, which must not wait for a disk."""
+        if time.monotonic() >= self._next_save_s and (self._saving is None or self._saving.done()):
             self._next_save_s = time.monotonic() + SAVE_EVERY_S
-            await self._save()
+            self._saving = asyncio.create_task(self._save())
 
     async def _save(self) -> None:
         """1. Note the positions. 2. Make their records safe. 3. Save them. A crash between only repeats records."""

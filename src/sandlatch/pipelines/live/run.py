@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 SWITCH_INTERVAL_S = 0.0002
 """The event loop gives up the GIL dozens of times between an event and its block, and may wait this long each time."""
-_GC_THRESHOLDS = (20_000, 10, 500)
-"""A full collection stops everything for as long as it takes to walk all state, which has no cycles to find."""
+_GC_THRESHOLDS = (1000, 0, 100_000)
+"""A collection stops everything while it walks, so the young ones are short. State has no cycles for a full one."""
 
 
 def run(config: Config, roles: Collection[str], on_ready: Callable[[str], None]) -> None:

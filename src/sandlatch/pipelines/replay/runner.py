@@ -1,7 +1,6 @@
 """A replay on the embedded runner, in one process or spread over several by workload."""
 
 import gc
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -58,9 +57,6 @@ def replay(
 
 
 def _prepare_process() -> None:
-    # Arrow's own allocator hands memory back between flushes, and each page of it then has to be cleared again.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is loaded only because Arrow asks for it
     import_module("sandlatch.lake.writer")  # once, before the fork
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION, 100)  # nearly all that is made here is freed by its count
 

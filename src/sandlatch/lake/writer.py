@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -47,7 +47,7 @@ UPKEEP_EVERY_S = 300.0
 
 _CONVERT_EVERY = 1024
 """Events become columns this many at a time, which holds them in far less memory."""
-_ENCODE_EVERY = 128
+_ENCODE_EVERY = 64
 """No other thread runs during a native call, and a live runner's alerts must not wait for a long one."""
 
 
@@ -60,7 +60,9 @@ class LakeWriter:
         self._store = open_store(location)
         self._chain = open_chain(self._store, config)
         self._holdings = Holdings(self._store)
-        self._recent = HoldingArea(self._store, self._holdings, _table_of)
+        self.give_way: Callable[[], object] = tuple
+        """Called between short pieces of work, on any of the writer's threads. A live runner makes it pause."""
+        self._recent = HoldingArea(self._store, self._holdings, lambda events: _table_of(events, self.give_way))
         self._versions: dict[str, str] = {}
         self._events = EventRows()
         self._event_tables: list[pa.Table] = []
@@ -86,6 +88,7 @@ class LakeWriter:
             self.add_events((record,))
         else:
             self._buffer(record)
+            self.give_way()
             self._flush_if_full()
 
     def add_events(self, events: Iterable[Event]) -> None:
@@ -93,6 +96,7 @@ class LakeWriter:
         rest = iter(events)
         while batch := list(islice(rest, min(_ENCODE_EVERY, _CONVERT_EVERY - len(self._events)))):
             self._events.add(*_with_records(batch))
+            self.give_way()
             if len(self._events) == _CONVERT_EVERY:
                 self._convert_events()
         self._flush_if_full()
@@ -250,13 +254,15 @@ def writing_to(store: Store) -> Iterator[None]:
         raise SandlatchError(f"{store.root}: {problem}") from error
 
 
-def _table_of(events: Sequence[Event]) -> pa.Table:
+def _table_of(events: Sequence[Event], give_way: Callable[[], object] = tuple) -> pa.Table:
     tables = []
     for first in range(0, len(events) or 1, _CONVERT_EVERY):
         rows, batch = EventRows(), events[first : first + _CONVERT_EVERY]
         for start in range(0, len(batch), _ENCODE_EVERY):
             rows.add(*_with_records(batch[start : start + _ENCODE_EVERY]))
+            give_way()
         tables.append(rows.table())
+        give_way()
     return pa.concat_tables(tables)
 
 

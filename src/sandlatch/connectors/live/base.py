@@ -41,13 +41,14 @@ class Sink(Protocol):
 class Turn:
     """Long work asks for `over` as it goes, so that nothing urgent waits behind it for more than a turn."""
 
-    def __init__(self) -> None:
-        self._ends_s = time.monotonic() + TURN_S
+    def __init__(self, length_s: float = TURN_S) -> None:
+        self._length_s = length_s
+        self._ends_s = time.monotonic() + length_s
 
     async def over(self) -> None:
         if time.monotonic() >= self._ends_s:
             await asyncio.sleep(0)
-            self._ends_s = time.monotonic() + TURN_S
+            self._ends_s = time.monotonic() + self._length_s
 
 
 class Feed:

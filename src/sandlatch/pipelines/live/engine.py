@@ -57,6 +57,8 @@ MAX_UNSETTLED = 1_000_000
 MAX_LAKE_BACKLOG = 200_000
 MAX_UNWRITTEN_BYTES = 64 << 20
 
+_UNHURRIED_TURN_S = 0.0007
+"""Shorter than a source's, so that arrivals have most of the time while events settle."""
 _SYNC_EVERY_S = 0.2
 _RELEASE_EVERY_S = 0.05
 
@@ -267,7 +269,7 @@ class Engine:
         watermark_ns = self._watermark_ns = max(self._watermark_ns, watermark_before(until_ns))
         ripe = self._workloads.take_ripe(watermark_ns)
         segment = self._cut_journal() if saving else None
-        turn, windows = Turn(), []
+        turn, windows = Turn(_UNHURRIED_TURN_S), []
         for settled in self._workloads.settle(ripe, watermark_ns, self._final_scope):
             self._lake.add_settled(settled.events)
             self._conclude(settled.conclusions)
@@ -314,7 +316,7 @@ class Engine:
         """Nothing settles meanwhile, so the states stand still although the loop does not."""
         await self.secure()
         await self._lake.flush()
-        turn, states = Turn(), self._changes.states
+        turn, states = Turn(_UNHURRIED_TURN_S), self._changes.states
         while self._workloads.changed:
             key = self._workloads.changed.pop()
             states["workload", key] = self._workloads.stored(key)

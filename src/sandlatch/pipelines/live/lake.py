@@ -1,6 +1,8 @@
 """The lake, written from a thread so that the event loop never waits for Parquet or a disk."""
 
 import asyncio
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,9 @@ from sandlatch.schemas.event import Event
 
 WRITE_EVERY_S = 0.5
 
+_WORK_S, _LONGEST_PAUSE_S = 0.001, 0.02
+_HURRY_FROM_ROWS = 10_000
+
 
 class BackgroundLake:
     """What cannot be written stays here, and is tried again."""
@@ -25,6 +30,8 @@ class BackgroundLake:
         self._recent: list[Event] = []
         self._versions: dict[str, str] = {}
         self._rows_in = self._rows_out = 0
+        self._paused = threading.local()
+        writer.give_way = self._give_way
 
     @property
     def backlog(self) -> int:
@@ -56,6 +63,13 @@ class BackgroundLake:
 
     async def close(self) -> None:
         await self._write(self._writer.close)
+
+    def _give_way(self) -> None:
+        """Threads share the interpreter evenly, and with only half of it the event loop would fall behind."""
+        worked_s = time.thread_time() - getattr(self._paused, "at_s", 0.0)
+        if worked_s > _WORK_S and self.backlog < _HURRY_FROM_ROWS:
+            time.sleep(min(2 * worked_s, _LONGEST_PAUSE_S))
+            self._paused.at_s = time.thread_time()
 
     def _queue(self, work: Callable[[], None], rows: int) -> None:
         self._work.append((work, rows))

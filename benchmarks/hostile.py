@@ -1,6 +1,6 @@
 """What can one sandbox do to its neighbours, and what do 100,000 workloads leave behind?
 
-python -m benchmarks.hostile flood [--burst 2000]
+python -m benchmarks.hostile flood [--burst 2000] [--runner embedded|flink]
 python -m benchmarks.hostile soak [--workloads 100000] [--no-until]
 python -m benchmarks.hostile cost
 """
@@ -13,7 +13,7 @@ import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from random import Random
@@ -44,7 +44,10 @@ from sandlatch.simulate.sandbox import Sandbox
 from tests.support.live import BINDINGS, DECOY, Run
 
 ASSETS = [{"name": "decoy", "paths": [DECOY], "decoy": True}]
-PROBES, PROBE_EVERY_NS, BURST_EVERY_NS = 200, 53 * MILLISECOND, 2 * SECOND
+SETTINGS: dict[str, object] = {"assets": ASSETS, "detection": {"lateness": "5s"}}
+PROBES, PROBE_EVERY_NS, BURST_EVERY_NS = 500, 53 * MILLISECOND, 2 * SECOND
+WARM_UP_PROBES = 200
+"""They are not counted. A new JVM is slow."""
 FLOODS: dict[str, tuple[str, Callable[[Sandbox, Process, int], object]]] = {
     "none": ("tetragon", lambda box, process, n: None),
     "processes": ("tetragon", lambda box, process, n: box.run(process, "sleep", str(n))),
@@ -64,21 +67,30 @@ def lines_of(box: Sandbox, sensor: str = "tetragon") -> list[bytes]:
     return [record.data for act in box.take() for record in watcher.see(act)]
 
 
-def flood(burst: int) -> None:
+def flood(burst: int, *, on_flink: bool) -> None:
     print(f"From a neighbour's record in the Tetragon log to its policy decision; bursts of {burst:,} every 2 s")
     quiet_ms = None
     for kind in FLOODS:
-        with tempfile.TemporaryDirectory() as folder:
-            times_ms = neighbours_latencies_ms(Path(folder), kind, burst)
+        with tempfile.TemporaryDirectory() as folder, pipeline() if on_flink else nullcontext({}) as services:
+            times_ms = neighbours_latencies_ms(Path(folder), kind, burst, SETTINGS | services)
         p50, p95 = median(times_ms), quantiles(times_ms, n=20)[-1]
         quiet_ms = quiet_ms or (p50, p95)
         print(f"{kind:10} p50 {p50:6.1f} ms ({p50 / quiet_ms[0]:.1f}x)   p95 {p95:6.1f} ms ({p95 / quiet_ms[1]:.1f}x)")
 
 
-def neighbours_latencies_ms(folder: Path, kind: str, burst: int) -> list[float]:
+@contextmanager
+def pipeline() -> Iterator[dict[str, object]]:
+    """A broker and the job, and the settings with which a run takes all the other roles."""
+    from sandlatch.pipelines.flink.local import local_pipeline
+
+    with local_pipeline(Config.model_validate(SETTINGS)) as (services, _):
+        yield {"kafka": services.kafka.model_dump(mode="json", include={"brokers", "prefix", "partitions"})}
+
+
+def neighbours_latencies_ms(folder: Path, kind: str, burst: int, settings: dict[str, object]) -> list[float]:
     """Each neighbour touches a decoy once, and is timed from the moment that its line is written."""
     files = [{"type": "file", "name": name, "paths": folder / name} for name in ("tetragon", "hubble")]
-    with Run(folder, sources=[*files, BINDINGS], assets=ASSETS, detection={"lateness": "5s"}) as run:
+    with Run(folder, sources=[*files, BINDINGS], **settings) as run:
         flooder, *neighbours = boxes = [sandbox(index, time.time_ns()) for index in range(PROBES + 1)]
         run.post("/v1/bindings", "launcher", json=[box.binding(is_pod=True) for box in boxes]).raise_for_status()
         start_ns = time.time_ns() + 4 * SECOND
@@ -92,7 +104,7 @@ def neighbours_latencies_ms(folder: Path, kind: str, burst: int) -> list[float]:
         time.sleep(2)
         run.stop()
     decided = dict(open_lake(run.lake).sql("SELECT workload, min(time_ns) FROM decisions GROUP BY ALL").fetchall())
-    return [(decided[box.name] - written_ns[box.name]) / MILLISECOND for box in neighbours]
+    return [(decided[box.name] - written_ns[box.name]) / MILLISECOND for box in neighbours[WARM_UP_PROBES:]]
 
 
 def probes(neighbours: list[Sandbox], start_ns: int) -> Iterator[tuple[int, str, str, bytes]]:
@@ -218,11 +230,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["flood", "soak", "cost"])
     parser.add_argument("--burst", type=int, default=2000, help="records that the flooder writes at once")
+    parser.add_argument("--runner", choices=["embedded", "flink"], default="embedded", help="for a flood")
     parser.add_argument("--workloads", type=int, default=100_000)
     parser.add_argument("--no-until", action="store_true", help="the launcher never says that a workload has ended")
     arguments = parser.parse_args()
     if arguments.what == "flood":
-        flood(arguments.burst)
+        flood(arguments.burst, on_flink=arguments.runner == "flink")
         return
     with tempfile.TemporaryDirectory() as folder:
         if arguments.what == "soak":

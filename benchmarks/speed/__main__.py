@@ -4,6 +4,7 @@ Exits 1 if a target is missed or a part fails. A part that needs something missi
 """
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import sandlatch
 from benchmarks.speed import crafted, inside, kafka, live, replays
 from benchmarks.speed.bench import Bench, Row, UnavailableError
 from sandlatch.schemas.config.paths import cache_folder
@@ -111,6 +113,7 @@ def main() -> int:
     print(f"{machine}, scale {arguments.scale:g}, {rules}", file=sys.stderr)
     if not arguments.json:
         print(_LINE.format("", "", "", "wall s", "CPU s", "peak MiB", "target"))
+    compileall.compile_dir(Path(sandlatch.__file__).parent, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory(prefix="speed-") as scratch:
         os.environ["SANDLATCH_HOME"] = f"{scratch}/home"
         tenzir = shutil.which(Path(arguments.tenzir).absolute() if os.sep in arguments.tenzir else arguments.tenzir)

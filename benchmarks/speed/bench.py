@@ -3,10 +3,11 @@
 import hashlib
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import median_low
 from tempfile import mkdtemp
 from typing import NamedTuple
 
@@ -54,6 +55,11 @@ def rate(what: str, events: int, usage: Usage) -> Row:
     return Row(what, events / usage.wall_s, "events/s", usage=usage)
 
 
+def middle(usages: Iterable[Usage]) -> Usage:
+    """The run with the median time."""
+    return median_low(usages)
+
+
 class UnavailableError(Exception):
     """The rest of a part cannot be measured here. The message says what it needs."""
 
@@ -75,6 +81,11 @@ class Bench:
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
+
+    @property
+    def rounds(self) -> range:
+        """The two sides of a close comparison take turns, since a virtual machine's speed drifts."""
+        return range(self.scaled(3))
 
     def folder(self) -> Path:
         return Path(mkdtemp(dir=self.scratch))
@@ -110,9 +121,9 @@ class Bench:
             partial.rename(path)
         return path
 
-    def replay(self, fleet: Path, workers: int = 2, more_rules: Path | None = None) -> Replayed:
+    def replay(self, fleet: Path, workers: int = 2, more_rules: Path | None = None, round_: int = 0) -> Replayed:
         """Parts that need the same replay share one. Compiled rules and the input are in their caches beforehand."""
-        key = fleet, workers, more_rules
+        key = fleet, workers, more_rules, round_
         if key not in self._replays:
             rules = self.config.with_rules([more_rules] if more_rules else []).rules
             load_rules(rules)

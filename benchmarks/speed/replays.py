@@ -19,6 +19,7 @@ from benchmarks.speed.bench import (
     UnavailableError,
     at_least,
     at_most,
+    middle,
     preload,
     rate,
 )
@@ -45,12 +46,13 @@ _TSHARK_FIELDS = """
 def workers(bench: Bench) -> Iterator[Row]:
     """One worker against two, and the floor."""
     fleet, events = bench.fleet(), bench.scaled(EVENTS)
-    two, one = bench.replay(fleet, 2), bench.replay(fleet, 1)
-    yield rate(f"replay of {events:,} execs, {bench.scaled(WORKLOADS):,} workloads, 2 workers", events, two.usage)
-    yield rate("the same, 1 worker", events, one.usage)
+    rounds = [[bench.replay(fleet, count, round_=each).usage for count in (2, 1)] for each in bench.rounds]
+    two, one = map(middle, zip(*rounds, strict=True))
+    yield rate(f"replay of {events:,} execs, {bench.scaled(WORKLOADS):,} workloads, 2 workers", events, two)
+    yield rate("the same, 1 worker", events, one)
     yield rate("the floor: parsing alone, 1 core", events, measure([sys.executable, floor.__file__, fleet / EXECS]))
-    yield Row("2 workers against 1", one.usage.wall_s / two.usage.wall_s, "times", at_least(1.7))
-    ones, twos = _findings(one.lake), _findings(two.lake)
+    yield Row("2 workers against 1", one.wall_s / two.wall_s, "times", at_least(1.7))
+    ones, twos = (_findings(bench.replay(fleet, count).lake) for count in (1, 2))
     yield Row("found", len(twos), "findings")
     yield Row("differing between the two", len(ones ^ twos), "findings", at_most(0))
 
@@ -59,14 +61,19 @@ def peer(bench: Bench) -> Iterator[Row]:
     """Against Tenzir, which normalises, stores and matches the same Sigma rules."""
     if not (bench.sigma and bench.tenzir and bench.peer.is_file()):
         raise UnavailableError("needs --sigma, --tenzir and --peer")
-    fleet, events, out = bench.fleet(), bench.scaled(EVENTS), bench.folder()
-    pipeline = Template(bench.peer.read_text()).safe_substitute(SOURCE=fleet / EXECS, OUT=out, RULES=bench.sigma)
-    (out / "peer.tql").write_text(pipeline)
-    ours = bench.replay(fleet).usage
+    fleet, events = bench.fleet(), bench.scaled(EVENTS)
+
+    def tenzir(program: str) -> Usage:
+        out = bench.folder()
+        pipeline = Template(bench.peer.read_text()).safe_substitute(SOURCE=fleet / EXECS, OUT=out, RULES=bench.sigma)
+        (out / "peer.tql").write_text(pipeline)
+        measure([program, "version"], out)  # so that its program, too, is in the page cache
+        preload(fleet)
+        return measure([program, "-f", out / "peer.tql"], out)
+
+    rounds = [(bench.replay(fleet, round_=-1 - each).usage, tenzir(bench.tenzir)) for each in bench.rounds]
+    ours, theirs = map(middle, zip(*rounds, strict=True))
     yield rate("replay, 2 workers", events, ours)
-    measure([bench.tenzir, "version"], out)  # so that its program, too, is in the page cache
-    preload(fleet)
-    theirs = measure([bench.tenzir, "-f", out / "peer.tql"], out)
     yield rate("Tenzir", events, theirs)
     yield Row("replay against Tenzir", theirs.wall_s / ours.wall_s, "times", at_least(1.5))
 

@@ -73,8 +73,8 @@ def checked_time(time_ns: int) -> int:
 
 def parse_rfc3339(text: str) -> int:
     """Read a zoned time at its full precision. Raises ValueError."""
-    if len(text) == 30 and text[29] == "Z" and text[19] == "." and text[20:29].isdigit():  # what sensors mostly write
-        return _whole_seconds_ns(text[:19] + "Z") + int(text[20:29])
+    if len(text) == 30 and text[19::10] == ".Z" and (digits := text[20:29]).isdigit():  # what sensors mostly write
+        return _whole_seconds_ns(text[:19] + "Z") + int(digits)
     match = _TIME.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text[:40]!r} is not a time; write it like 2026-01-31T09:30:00Z")

@@ -38,7 +38,8 @@ class Backlog:
         return self._bytes > MAX_BYTES
 
     def add(self, line: Line) -> None:
-        sandbox = found[1] if (found := _CONTAINER.search(line.data)) else b""
+        found = _CONTAINER.search(line.data, max(line.data.find(b'"docker":'), 0))  # `find` is several times as fast
+        sandbox = found[1] if found else b""
         if sandbox not in self._queues:
             self._queues[sandbox] = deque()
         self._queues[sandbox].append((self.added, line))

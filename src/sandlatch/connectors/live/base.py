@@ -20,9 +20,9 @@ from sandlatch.schemas.event import Event, Ids, Kind
 from sandlatch.schemas.objects import Product
 from sandlatch.schemas.times import SECOND
 
-TURN_S = 0.002
+TURN_S = 0.001
 _ROOM_POLL_S = 0.05
-_LINES_A_PUT = 8
+_LINES_A_PUT = 6
 
 
 class Sink(Protocol):

@@ -57,7 +57,7 @@ MAX_UNSETTLED = 1_000_000
 MAX_LAKE_BACKLOG = 200_000
 MAX_UNWRITTEN_BYTES = 64 << 20
 
-_UNHURRIED_TURN_S = 0.0007
+_UNHURRIED_TURN_S = 0.0004
 """Shorter than a source's, so that arrivals have most of the time while events settle."""
 _SYNC_EVERY_S = 0.2
 _RELEASE_EVERY_S = 0.05

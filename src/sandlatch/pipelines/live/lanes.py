@@ -22,7 +22,7 @@ TICK_NS = SECOND // 4
 MAX_NOBODYS_STATES = 20_000
 """For origins that no sensor tied to a workload. A sandbox can make up addresses and traces without end."""
 
-_STEPS_A_SLICE = 64
+_STEPS_A_SLICE = 16
 _NOTHING = Settled([], [], [])
 _time_of = attrgetter("time_ns")
 _decode_state = state_decoder(WorkloadState)

@@ -13,7 +13,7 @@ import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
+from contextlib import ExitStack, asynccontextmanager, closing
 from importlib import import_module
 from pathlib import Path
 from random import Random
@@ -71,26 +71,31 @@ def flood(burst: int, *, on_flink: bool) -> None:
     print(f"From a neighbour's record in the Tetragon log to its policy decision; bursts of {burst:,} every 2 s")
     quiet_ms = None
     for kind in FLOODS:
-        with tempfile.TemporaryDirectory() as folder, pipeline() if on_flink else nullcontext({}) as services:
-            times_ms = neighbours_latencies_ms(Path(folder), kind, burst, SETTINGS | services)
+        with tempfile.TemporaryDirectory() as folder:
+            times_ms = neighbours_latencies_ms(Path(folder), kind, burst, on_flink=on_flink)
         p50, p95 = median(times_ms), quantiles(times_ms, n=20)[-1]
         quiet_ms = quiet_ms or (p50, p95)
         print(f"{kind:10} p50 {p50:6.1f} ms ({p50 / quiet_ms[0]:.1f}x)   p95 {p95:6.1f} ms ({p95 / quiet_ms[1]:.1f}x)")
 
 
-@contextmanager
-def pipeline() -> Iterator[dict[str, object]]:
-    """A broker and the job, and the settings with which a run takes all the other roles."""
+def start_runs(stack: ExitStack, folder: Path, *, on_flink: bool) -> list[Run]:
+    """The one with the sources comes first. With Kafka each role has a process, as when it is deployed."""
+    files = [{"type": "file", "name": name, "paths": folder / name} for name in ("tetragon", "hubble")]
+    settings = SETTINGS | {"sources": [*files, BINDINGS], "lake": {"location": folder / "lake"}}
+    if not on_flink:
+        return [stack.enter_context(Run(folder, **settings))]
     from sandlatch.pipelines.flink.local import local_pipeline
 
-    with local_pipeline(Config.model_validate(SETTINGS)) as (services, _):
-        yield {"kafka": services.kafka.model_dump(mode="json", include={"brokers", "prefix", "partitions"})}
+    services, _ = stack.enter_context(local_pipeline(Config.model_validate(SETTINGS | {"flink": {"parallelism": 1}})))
+    settings["kafka"] = services.kafka.model_dump(mode="json", include={"brokers", "prefix", "partitions"})
+    roles = ("connectors", "policy", "lake")
+    return [stack.enter_context(Run(folder / f"{role}-role", "--role", role, **settings)) for role in roles]
 
 
-def neighbours_latencies_ms(folder: Path, kind: str, burst: int, settings: dict[str, object]) -> list[float]:
+def neighbours_latencies_ms(folder: Path, kind: str, burst: int, *, on_flink: bool) -> list[float]:
     """Each neighbour touches a decoy once, and is timed from the moment that its line is written."""
-    files = [{"type": "file", "name": name, "paths": folder / name} for name in ("tetragon", "hubble")]
-    with Run(folder, sources=[*files, BINDINGS], **settings) as run:
+    with ExitStack() as stack:
+        run, *others = start_runs(stack, folder, on_flink=on_flink)
         flooder, *neighbours = boxes = [sandbox(index, time.time_ns()) for index in range(PROBES + 1)]
         run.post("/v1/bindings", "launcher", json=[box.binding(is_pod=True) for box in boxes]).raise_for_status()
         start_ns = time.time_ns() + 4 * SECOND
@@ -102,8 +107,10 @@ def neighbours_latencies_ms(folder: Path, kind: str, burst: int, settings: dict[
                 written_ns[workload] = time.time_ns()
                 file.write(data)
         time.sleep(2)
-        run.stop()
-    decided = dict(open_lake(run.lake).sql("SELECT workload, min(time_ns) FROM decisions GROUP BY ALL").fetchall())
+        for each in (run, *others):
+            each.stop()
+    lake = open_lake(folder / "lake")
+    decided = dict(lake.sql("SELECT workload, min(time_ns) FROM decisions GROUP BY ALL").fetchall())
     return [(decided[box.name] - written_ns[box.name]) / MILLISECOND for box in neighbours[WARM_UP_PROBES:]]
 
 

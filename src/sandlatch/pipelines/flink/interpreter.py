@@ -8,8 +8,8 @@ from contextlib import contextmanager
 _SWITCH_INTERVAL_S = 0.0005
 """A thread gives up the lock at each call to Java, and may wait this long to get it back."""
 _GIVING_WAY_S = 0.00005
-_GC_THRESHOLDS = (20_000, 10, 500)
-"""A full collection stops every operator while it walks all state, which has no cycles to find."""
+_GC_THRESHOLDS = (1000, 0, 100_000)
+"""A collection stops every operator, so the young ones are kept short. State has no cycles for a full one to find."""
 
 
 def tune_interpreter() -> None:

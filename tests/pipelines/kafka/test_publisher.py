@@ -7,6 +7,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 from sandlatch.pipelines.kafka import publisher as publishing
 from sandlatch.pipelines.kafka import sender
 from sandlatch.pipelines.kafka.connection import Connection
+from sandlatch.pipelines.kafka.processes import LOOPBACK, free_ports
 from sandlatch.pipelines.kafka.publisher import Publisher
 from sandlatch.pipelines.kafka.topics import Topic, create_topics
 from sandlatch.schemas.binding import Binding
@@ -100,4 +101,12 @@ def test_a_producer_that_has_failed_for_good_is_replaced_and_nothing_is_lost(kaf
     with publisher:
         publisher.publish(sent := event(1))
         publisher.mark().result(30)
-        assert eventually(lambda: records_on(kafka, Topic.EVENTS)) == [sent]
+        assert uids(eventually(lambda: records_on(kafka, Topic.EVENTS))) == uids([sent])
+
+
+def test_a_broker_that_is_away_is_not_complained_of_again_and_again(caplog):
+    config = KafkaConfig(brokers=f"{LOOPBACK}:{free_ports(1)[0]}")
+    for _ in range(2):
+        with pytest.raises(SandlatchError):
+            create_topics(Connection.of(config), 1)
+    assert len([line for line in caplog.messages if "Connection refused" in line]) == 1

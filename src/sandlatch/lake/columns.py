@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import astuple
 
-from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.event import ABOUT_A_PROCESS, Event
 from sandlatch.schemas.objects import Connection, Endpoint, Tag, Traffic, Url
 from sandlatch.schemas.scope import Attribution
 
@@ -28,7 +28,6 @@ TAG_FIELDS = dict.fromkeys(TAGS, TEXT)
 
 _RANKS = {attribution.value: attribution.rank for attribution in Attribution}
 _NO_ENDPOINT, _NO_CONNECTION, _NO_TRAFFIC, _NO_URL = Endpoint(), Connection(0), Traffic(), Url()
-_ABOUT_A_PROCESS = frozenset({Kind.EXEC, Kind.FORK, Kind.EXIT})
 
 _TAGS_AND_REVISION = pa.struct({**TAG_FIELDS, "revision": NUMBER})
 _NANOSECONDS_A_TICK, _NO = pa.scalar(1000, NUMBER), pa.scalar(False, FLAG)
@@ -89,7 +88,7 @@ def _common(event: Event) -> Row:
 def _process(event: Event) -> Row | None:
     process = event.actor.process if event.actor is not None else None
     parent = None
-    if event.process is not None and event.unmapped.kind in _ABOUT_A_PROCESS:
+    if event.process is not None and event.unmapped.kind in ABOUT_A_PROCESS:
         process, parent = event.process, process
     if process is None:
         return None

@@ -75,6 +75,10 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
+ABOUT_A_PROCESS = frozenset({Kind.EXEC, Kind.FORK, Kind.EXIT})
+ON_THE_WIRE = frozenset({Kind.FLOW, Kind.DNS, Kind.HTTP})
+
+
 class Class(IntEnum):
     BASE = 0
     FILE = 1001
@@ -95,6 +99,8 @@ class Class(IntEnum):
 
 
 OTHER_ACTIVITY = 99
+ALLOWED, DENIED = 1, 2
+"""An event's `action_id`: what a policy of the sensor's did."""
 
 
 class FileActivity(IntEnum):
@@ -253,12 +259,10 @@ class Event(Shape):
     @property
     def subject(self) -> Process | None:
         """The process that the event is about, wherever its class keeps it."""
-        if self.process is not None and self.unmapped.kind in _ABOUT_A_PROCESS:
+        if self.process is not None and self.unmapped.kind in ABOUT_A_PROCESS:
             return self.process
         return self.actor.process if self.actor is not None else None
 
-
-_ABOUT_A_PROCESS = frozenset({Kind.EXEC, Kind.FORK, Kind.EXIT})
 
 _USUAL_PROFILES = ("host", "container", "security_control")
 _PROFILES: dict[int, tuple[str, ...]] = {Class.API: (*_USUAL_PROFILES, "ai_operation")}

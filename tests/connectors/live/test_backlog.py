@@ -18,3 +18,17 @@ def test_a_flood_queues_behind_itself_even_if_it_names_its_neighbour():
     assert not backlog.has_given(flooded)
     backlog.take()
     assert backlog.has_given(flooded)
+
+
+def test_in_hubbles_log_a_reply_queues_with_the_pod_that_asked():
+    def flow(source, destination, is_reply):
+        ends = {"source": {"pod_name": source}, "destination": {"pod_name": destination}}
+        return json.dumps({"flow": {**ends, "is_reply": is_reply}}, separators=(",", ":")).encode()
+
+    backlog = Backlog()
+    lookups = [
+        line for pod in (*["flooder"] * 3, "quiet") for line in (flow(pod, "dns", False), flow("dns", pod, True))
+    ]
+    for number, line in enumerate(lookups):
+        backlog.add(Line(line, "log", number))
+    assert [backlog.take().number for _ in lookups] == [0, 6, 1, 7, 2, 3, 4, 5]

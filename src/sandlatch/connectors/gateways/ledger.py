@@ -12,13 +12,12 @@ from sandlatch.connectors.gateways.commands import command_of
 from sandlatch.connectors.gateways.messages import Call, Result, newest_turn, text_of
 from sandlatch.connectors.gateways.recent import Recent
 from sandlatch.connectors.gateways.values import as_text
-from sandlatch.schemas.event import Event, Kind, Status, Tool
+from sandlatch.schemas.event import ALLOWED, DENIED, Event, Kind, Status, Tool
 from sandlatch.schemas.uids import uid_of
 
 _RANDOM_ID_LENGTH = 20
 """Providers' random call ids are longer than this. A shorter one, such as `call_1`, may be a counter."""
 _OPENING_WORDS = 200
-_ALLOWED, _DENIED = 1, 2
 
 Identity = tuple[object, ...]
 
@@ -87,7 +86,7 @@ class _Report:
         if activity.ran:
             event.unmapped.ids.span = activity.ids.span
         else:
-            event.action_id = _DENIED if activity.denied else _ALLOWED
+            event.action_id = DENIED if activity.denied else ALLOWED
         yield Draft(event, identity or activity.identity)
         if activity.result is not None:
             yield from self._answered(call, activity.result, activity.finish_ns)

@@ -11,9 +11,9 @@ MAX_BYTES = 64 << 20
 """Past it the reader waits, and with it every sandbox whose lines are further on in the file."""
 
 _OVERHEAD_BYTES = 256
-# Tetragon's and Falco's. A workload cannot forge one, since a quote in its text is escaped. Hubble's lines are left in
-# order, because a reply names the other end first.
+# A workload cannot forge either, since a quote in its text is escaped.
 _CONTAINER = re.compile(rb'"(?:docker|container\.id)": ?"(\w{1,12})')
+_POD = re.compile(rb'"pod_name":"([\w.-]{1,253})')
 
 
 class Line(NamedTuple):
@@ -38,8 +38,7 @@ class Backlog:
         return self._bytes > MAX_BYTES
 
     def add(self, line: Line) -> None:
-        found = _CONTAINER.search(line.data, max(line.data.find(b'"docker":'), 0))  # `find` is several times as fast
-        sandbox = found[1] if found else b""
+        sandbox = _sandbox_of(line.data)
         if sandbox not in self._queues:
             self._queues[sandbox] = deque()
         self._queues[sandbox].append((self.added, line))
@@ -57,3 +56,13 @@ class Backlog:
     def has_given(self, added: int) -> bool:
         """Whether every line has been taken that was here when `added` stood at this value."""
         return all(queue[0][0] >= added for queue in self._queues.values())
+
+
+def _sandbox_of(line: bytes) -> bytes:
+    """Tetragon's and Falco's container, or the pod that opened Hubble's flow and failing that its other end."""
+    if line.startswith(b'{"flow"'):
+        start = line.find(b'"destination":{') if b'"is_reply":true' in line else 0
+        found = _POD.search(line, max(start, 0)) or _POD.search(line)
+    else:
+        found = _CONTAINER.search(line, max(line.find(b'"docker":'), 0))  # `find` is several times as fast
+    return found[1] if found else b""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from sandlatch.detections.capped import remember
 from sandlatch.detections.detectors.base import Detector
 from sandlatch.detections.step import Step
-from sandlatch.schemas.event import Kind
+from sandlatch.schemas.event import DENIED, Kind
 from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature
 from sandlatch.schemas.objects import RelatedEvent, Severity, Shape
 from sandlatch.schemas.times import MINUTE
@@ -29,7 +29,6 @@ ALERT_ATTEMPTS = 5
 ALERT_PROGRAMS = 3
 MEMORY_NS = 15 * MINUTE
 MAX_TARGETS = 32
-_DENIED = 2
 _ERRNOS = ("EACCES", "EPERM")
 # Ordinary programs run into these unasked, and carry on.
 _BRUSHED_PATHS = ("/proc/", "/sys/", "/dev/tty", "__pycache__", "/.cache/", "/.config/git/")
@@ -58,7 +57,7 @@ class Refusals(Detector[Refused]):
 
     def observe(self, state: Refused, step: Step) -> Iterable[Hit]:
         event = step.event
-        if (event.action_id != _DENIED and event.status_detail not in _ERRNOS) or not (target := _target(step)):
+        if (event.action_id != DENIED and event.status_detail not in _ERRNOS) or not (target := _target(step)):
             return ()
         tries = state.targets.get(target)
         if tries is None or step.clock_ns - tries.clock_ns > MEMORY_NS:

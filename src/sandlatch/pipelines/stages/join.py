@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from sandlatch.detections.step import Step
 from sandlatch.pipelines.stages.processes import ProcessTree
-from sandlatch.pipelines.stages.sockets import OF_A_SOCKET, ON_THE_WIRE, Sockets, has_failed
+from sandlatch.pipelines.stages.sockets import OF_A_SOCKET, Sockets, has_failed
 from sandlatch.schemas.config.detection import NetworkConfig
-from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.event import ON_THE_WIRE, Event, Kind
 from sandlatch.schemas.objects import Actor, Endpoint, Process, Shape
 from sandlatch.schemas.scope import in_tool_call, tags_of
 

@@ -9,11 +9,10 @@ from sandlatch.detections.step import Origin, Remote, Step
 from sandlatch.schemas import names
 from sandlatch.schemas.config.detection import NetworkConfig
 from sandlatch.schemas.destinations import covered
-from sandlatch.schemas.event import Event, Kind, NetworkActivity, Status
+from sandlatch.schemas.event import DENIED, ON_THE_WIRE, Event, Kind, NetworkActivity, Status
 from sandlatch.schemas.objects import Endpoint, Shape
 from sandlatch.schemas.times import MILLISECOND, SECOND
 
-ON_THE_WIRE = frozenset({Kind.FLOW, Kind.DNS, Kind.HTTP})
 OF_A_SOCKET = frozenset({Kind.CONNECT, Kind.ACCEPT, Kind.SEND})
 
 MAX_CONNECTIONS = 1024
@@ -24,7 +23,7 @@ _AT_ONCE_NS = 50 * MILLISECOND
 """Connects this close together reach the wire in the order in which they were made."""
 _FIRST_PACKET_NS = 30 * SECOND
 """A socket that has sent nothing for this long is not the source of a new connection."""
-_DENIED, _FAILURE = 2, Status.FAILURE
+_FAILURE = Status.FAILURE
 
 
 class Socket(Shape):
@@ -143,7 +142,7 @@ class Sockets(Shape):
             if socket := self._socket_behind(step):
                 socket.connection, connection.origin = key, socket.origin
         connection.on_wire = True
-        connection.refused |= activity in (NetworkActivity.FAIL, NetworkActivity.REFUSE) or event.action_id == _DENIED
+        connection.refused |= activity in (NetworkActivity.FAIL, NetworkActivity.REFUSE) or event.action_id == DENIED
         connection.ended |= connection.refused or activity in (NetworkActivity.CLOSE, NetworkActivity.RESET)
         called, port = _called(event)
         if called is not None and not connection.tunnel:
@@ -193,7 +192,7 @@ class Sockets(Shape):
 
 
 def has_failed(event: Event) -> bool:
-    return event.status_id == _FAILURE or event.action_id == _DENIED
+    return event.status_id == _FAILURE or event.action_id == DENIED
 
 
 def _destination(event: Event) -> str | None:

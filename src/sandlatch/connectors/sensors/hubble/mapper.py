@@ -13,7 +13,18 @@ from sandlatch.connectors.sensors.hubble.records import EventType, Export, Flow,
 from sandlatch.connectors.sensors.witness import device_of, ip_endpoint, sensor_report, set_activity
 from sandlatch.schemas import names
 from sandlatch.schemas.errors import BadRecordError
-from sandlatch.schemas.event import OTHER_ACTIVITY, Class, Event, Ids, Kind, NetworkActivity, Status, new_event
+from sandlatch.schemas.event import (
+    ALLOWED,
+    DENIED,
+    OTHER_ACTIVITY,
+    Class,
+    Event,
+    Ids,
+    Kind,
+    NetworkActivity,
+    Status,
+    new_event,
+)
 from sandlatch.schemas.objects import Connection, Endpoint, Product
 from sandlatch.schemas.times import parse_rfc3339
 
@@ -25,7 +36,6 @@ _WRAPPERS = frozenset({"flow", "lost_events", *_STATUS_WRAPPERS})
 _BARE_FLOW_KEYS = frozenset({"verdict", "IP", "l4", "l7", "Type", "Summary", "event_type", "is_reply"})
 _POLICY_VERDICT = 5
 _POLICY_DROPS = {133: "POLICY_DENIED", 181: "POLICY_DENY"}
-_ALLOWED, _DENIED = 1, 2
 _DIRECTIONS: dict[object, int] = {"INGRESS": 1, "EGRESS": 2}
 _ECHO_REQUESTS, _ECHO_REPLIES = {1: 8, 58: 128}, {1: 0, 58: 129}
 _PRIVILEGED_PORTS, _FIRST_EPHEMERAL_PORT = 1024, 32768
@@ -182,7 +192,7 @@ def _add_verdict(event: Event, flow: Flow, event_type: EventType) -> None:
     extra: dict[str, Any] = {}
     if flow.verdict == "DROPPED" or (flow.verdict is None and flow.drop_reason_desc):
         reason = flow.drop_reason_desc or _POLICY_DROPS.get(flow.drop_reason) or flow.drop_reason or "DROPPED"
-        event.action_id, event.status_id, event.status_detail = _DENIED, Status.FAILURE, str(reason)
+        event.action_id, event.status_id, event.status_detail = DENIED, Status.FAILURE, str(reason)
         event.unmapped.sent = None
         if event.class_uid == Class.NETWORK:
             set_activity(event, NetworkActivity.REFUSE if reason in _POLICY_DROPS.values() else NetworkActivity.FAIL)
@@ -191,7 +201,7 @@ def _add_verdict(event: Event, flow: Flow, event_type: EventType) -> None:
     elif flow.verdict == "ERROR":
         event.status_id = Status.FAILURE
     elif event_type.type == _POLICY_VERDICT:
-        event.action_id = _ALLOWED
+        event.action_id = ALLOWED
     if flow.verdict not in (None, "FORWARDED", "DROPPED"):
         extra["verdict"] = flow.verdict
     if extra:

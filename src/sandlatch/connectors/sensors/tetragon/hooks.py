@@ -14,13 +14,12 @@ from sandlatch.connectors.sensors import linux
 from sandlatch.connectors.sensors.fields import count_of, trimmed
 from sandlatch.connectors.sensors.tetragon.records import Argument, Hook, Socket
 from sandlatch.connectors.sensors.witness import Witness, ip_endpoint, set_activity, set_outcome
-from sandlatch.schemas.event import Class, Event, FileActivity, Kind, NetworkActivity
+from sandlatch.schemas.event import DENIED, Class, Event, FileActivity, Kind, NetworkActivity
 from sandlatch.schemas.objects import Endpoint
 
 _PREFIX = re.compile(r"(?:__(?:x64|arm64|ia32|se|do)_)?(?:compat_)?(?:__)?sys_(?:enter_|exit_)?(?!enter$|exit$)")
 _NOT_A_FILE = re.compile(r"/?(?:socket|pipe|anon_inode):")
 _DENIALS = frozenset({"KPROBE_ACTION_SIGKILL", "KPROBE_ACTION_OVERRIDE", "KPROBE_ACTION_NOTIFYENFORCER"})
-_DENIED = 2
 _PAYLOADS = ("bytes_arg", "truncated_bytes_arg")
 _SYSCALLS = dict(zip(("x64", "arm64"), linux.syscall_numbers(linux.NOTABLE_SYSCALLS), strict=True))
 _AT_CWD = (None, linux.AT_FDCWD, linux.AT_FDCWD + 2**32, linux.AT_FDCWD + 2**64)
@@ -125,7 +124,7 @@ def map_hook(seen: Witness, function: str, hook: Hook, arguments: Any) -> Event:
     if event.unmapped.kind is Kind.KERNEL or mapper in (_map_mount, _map_chmod, _map_dup):
         extra["args"] = arguments
     if hook.action in _DENIALS:
-        event.action_id, extra["action"] = _DENIED, str(hook.action)
+        event.action_id, extra["action"] = DENIED, str(hook.action)
     event.unmapped.extra = {name: value for name, value in extra.items() if value} or None
     event.message = hook.message or None
     if (result := call.returned.number) is not None:

@@ -12,7 +12,7 @@ import msgspec
 
 from sandlatch.lake.reader import Lake, Row, in_workloads
 from sandlatch.lake.summaries import describe_event, describe_process, describe_tool, describe_turn
-from sandlatch.schemas.event import Kind
+from sandlatch.schemas.event import ON_THE_WIRE, Kind
 from sandlatch.schemas.times import MINUTE, SECOND, format_time
 
 MAX_ANCESTORS = 32
@@ -20,7 +20,6 @@ MAX_ANCESTORS = 32
 _CLOCK_SKEW_NS = SECOND
 """A packet can be stamped a little before the exec of the process that sent it, by another sensor's clock."""
 _LONGEST_TURN_NS = 10 * MINUTE
-_ON_THE_WIRE = (Kind.FLOW, Kind.DNS, Kind.HTTP)
 
 
 class Link(StrEnum):
@@ -77,7 +76,7 @@ class Causes:
     def _ancestry(self, event: Row) -> Iterator[Step]:
         uid, until_ns = event["process_uid"], event["time_ns"]
         link = Link.INFERRED if event["process_link"] else Link.OBSERVED
-        if event["kind"] in _ON_THE_WIRE and uid is None:
+        if event["kind"] in ON_THE_WIRE and uid is None:
             self._gap("No process is known to have sent some of these packets.")
         if uid is None and (event["process_path"] or event["pid"]):
             yield Step(

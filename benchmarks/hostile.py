@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing
-from importlib import import_module
 from pathlib import Path
 from random import Random
 from statistics import median, quantiles
@@ -24,6 +23,7 @@ from unittest.mock import patch
 from sandlatch import open_lake
 from sandlatch.connectors.live.backlog import Line
 from sandlatch.connectors.live.base import Feed
+from sandlatch.detections.models import moments
 from sandlatch.detections.rules import load_rules
 from sandlatch.lake.writer import LakeWriter
 from sandlatch.pipelines.live.engine import Engine
@@ -218,7 +218,7 @@ async def cost(folder: Path) -> None:
     with patch("time.time_ns", lambda: now_ns):
         async with engine_in(folder) as (engine, feed, _, lake, _):
             feed.put(Binding.model_validate(json.loads(each.data)) for each in records if each.sensor == "bindings")
-            import_module("river.stats")
+            moments.preload()
             calm_the_collector()
             writing = asyncio.create_task(lake.run())
             for start in range(0, len(lines) + 1, 4000):

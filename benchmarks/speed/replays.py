@@ -123,14 +123,15 @@ def sources(bench: Bench) -> Iterator[Row]:
 def pcap(bench: Bench) -> Iterator[Row]:
     """`normalize` against tshark extracting the same fields."""
     fleet, packets = bench.fleet(PACKETS, 200, "pcap"), bench.scaled(PACKETS)
-    preload(fleet)
-    ours = measure([*SANDLATCH, "normalize", fleet / "packets.pcap"])
-    yield Row(f"normalize, {packets:,} packets", packets / ours.wall_s, "packets/s", usage=ours)
     if not shutil.which("tshark"):
         raise UnavailableError("needs tshark")
-    fields = [f"-e{name}" for name in _TSHARK_FIELDS.split()]
+    capture, fields = fleet / "packets.pcap", [f"-e{name}" for name in _TSHARK_FIELDS.split()]
+    commands = [*SANDLATCH, "normalize", capture], ["tshark", "-n", "-r", capture, "-T", "fields", *fields]
+    preload(fleet)
     measure(["tshark", "--version"])
-    theirs = measure(["tshark", "-n", "-r", fleet / "packets.pcap", "-T", "fields", *fields])
+    rounds = [list(map(measure, commands)) for _ in (*bench.rounds, *bench.rounds[1:])]
+    ours, theirs = map(middle, zip(*rounds, strict=True))
+    yield Row(f"normalize, {packets:,} packets", packets / ours.wall_s, "packets/s", usage=ours)
     yield Row("tshark", packets / theirs.wall_s, "packets/s", usage=theirs)
     yield Row("normalize against tshark", theirs.wall_s / ours.wall_s, "times", at_least(1))
 

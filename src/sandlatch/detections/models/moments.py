@@ -6,11 +6,17 @@ river's private state. Capping that weight is what makes it forget.
 
 import math
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 
 from sandlatch.schemas.objects import Shape
 
 MEMORY = 4096
 """The most that the past weighs, in samples."""
+
+
+def preload() -> None:
+    """For a live runner. The import takes up to a second, which would otherwise fall among its events."""
+    import_module("river.stats")
 
 
 class Spread(Shape, array_like=True):

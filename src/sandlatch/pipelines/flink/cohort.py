@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from pyflink.common import Row
 
+from sandlatch.detections.models import moments
 from sandlatch.detections.models.window import Window
 from sandlatch.pipelines.flink import rows
 from sandlatch.pipelines.flink.interpreter import giving_way
@@ -34,6 +35,8 @@ class Cohort(Sharded[CohortState]):
     def open(self, runtime: Any) -> None:
         super().open(runtime)
         self._stage = CohortStage(self.plan.config, self.current.rules)
+        if self.plan.config.models.enabled:
+            moments.preload()
 
     def process_element(self, value: bytes, context: Any) -> Iterator[Row]:
         self.current.refresh()

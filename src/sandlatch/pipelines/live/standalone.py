@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from importlib import import_module
 
 from sandlatch.connectors.live.base import Sink
+from sandlatch.detections.models import moments
 from sandlatch.lake.writer import LakeWriter
 from sandlatch.pipelines.check import Checker, check_route
 from sandlatch.pipelines.live.engine import Engine
@@ -26,7 +26,7 @@ async def start_standalone(process: Process) -> Sink:
     location, rules = process.lake_location(), LiveRules(config.rules)
     folder = process.claim("engine")
     if config.models.enabled:
-        import_module("river.stats")  # it takes a second or more, which would otherwise fall among live events
+        moments.preload()
     lake = BackgroundLake(LakeWriter(location, config.lake), process.health)
     stack.push_async_callback(lake.close)
     await process.start(lake.run())

@@ -32,10 +32,15 @@ def build_app() -> typer.Typer:
     return app
 
 
-def main() -> None:
+def tune_libraries() -> None:
+    """They read these when they are loaded."""
     # Arrow's own allocator hands memory back between flushes, and each page of it then has to be cleared again.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is loaded only because Arrow and river ask for it
+
+
+def main() -> None:
+    tune_libraries()
     try:
         build_app()(prog_name="sandlatch")
     except BrokenPipeError:

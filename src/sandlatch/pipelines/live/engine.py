@@ -30,6 +30,7 @@ from sandlatch.pipelines.live.lake import BackgroundLake
 from sandlatch.pipelines.live.lanes import TICK_NS, LiveWorkloads, watermark_before
 from sandlatch.pipelines.live.metrics import Metrics
 from sandlatch.pipelines.live.packets import PacketEvidence
+from sandlatch.pipelines.live.right_of_way import UnhurriedTurn
 from sandlatch.pipelines.live.unbound import Unbound
 from sandlatch.pipelines.live.waiting import Arrival, WaitingRoom
 from sandlatch.pipelines.stages.attribute import AttributeStage, may_improve
@@ -57,8 +58,6 @@ MAX_UNSETTLED = 1_000_000
 MAX_LAKE_BACKLOG = 200_000
 MAX_UNWRITTEN_BYTES = 64 << 20
 
-_UNHURRIED_TURN_S = 0.0004
-"""Shorter than a source's, so that arrivals have most of the time while events settle."""
 _SYNC_EVERY_S = 0.2
 _RELEASE_EVERY_S = 0.05
 
@@ -84,7 +83,7 @@ class Engine:
         metrics: Metrics,
         packets: PacketEvidence | None,
     ) -> None:
-        self._packets = packets
+        self._packets, self._way = packets, lake.right_of_way
         self._lake, self._policy, self._health, self._metrics = lake, policy, health, metrics
         self._lateness_ns = config.detection.lateness_ns
         self._checkpoint = Checkpoint(folder / "checkpoint.db")
@@ -117,6 +116,7 @@ class Engine:
                 with surviving("giving the policy engine a binding"):
                     self._policy.take_binding(output)
             self._admit(output, now_ns)
+        self._way.note_arrival()
 
     async def secure(self) -> None:
         with self._health.watching("journal"):
@@ -269,7 +269,7 @@ class Engine:
         watermark_ns = self._watermark_ns = max(self._watermark_ns, watermark_before(until_ns))
         ripe = self._workloads.take_ripe(watermark_ns)
         segment = self._cut_journal() if saving else None
-        turn, windows = Turn(_UNHURRIED_TURN_S), []
+        turn, windows = UnhurriedTurn(self._way), []
         for settled in self._workloads.settle(ripe, watermark_ns, self._final_scope):
             self._lake.add_settled(settled.events)
             self._conclude(settled.conclusions)
@@ -316,7 +316,7 @@ class Engine:
         """Nothing settles meanwhile, so the states stand still although the loop does not."""
         await self.secure()
         await self._lake.flush()
-        turn, states = Turn(_UNHURRIED_TURN_S), self._changes.states
+        turn, states = UnhurriedTurn(self._way), self._changes.states
         while self._workloads.changed:
             key = self._workloads.changed.pop()
             states["workload", key] = self._workloads.stored(key)

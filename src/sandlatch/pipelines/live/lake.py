@@ -1,8 +1,6 @@
 """The lake, written from a thread so that the event loop never waits for Parquet or a disk."""
 
 import asyncio
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +9,12 @@ from functools import partial
 
 from sandlatch.lake.writer import LakeWriter, Record
 from sandlatch.pipelines.live.health import Health
+from sandlatch.pipelines.live.right_of_way import RightOfWay
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.event import Event
 
 WRITE_EVERY_S = 0.5
 
-_WORK_S, _LONGEST_PAUSE_S = 0.001, 0.02
 _HURRY_FROM_ROWS = 10_000
 
 
@@ -24,13 +22,13 @@ class BackgroundLake:
     """What cannot be written stays here, and is tried again."""
 
     def __init__(self, writer: LakeWriter, health: Health) -> None:
+        self.right_of_way = RightOfWay()
         self._writer, self._health = writer, health
         self._thread = ThreadPoolExecutor(1, "lake")
         self._work: deque[tuple[Callable[[], None], int]] = deque()
         self._recent: list[Event] = []
         self._versions: dict[str, str] = {}
         self._rows_in = self._rows_out = 0
-        self._paused = threading.local()
         writer.give_way = self._give_way
 
     @property
@@ -65,11 +63,8 @@ class BackgroundLake:
         await self._write(self._writer.close)
 
     def _give_way(self) -> None:
-        """Threads share the interpreter evenly, and with only half of it the event loop would fall behind."""
-        worked_s = time.thread_time() - getattr(self._paused, "at_s", 0.0)
-        if worked_s > _WORK_S and self.backlog < _HURRY_FROM_ROWS:
-            time.sleep(min(2 * worked_s, _LONGEST_PAUSE_S))
-            self._paused.at_s = time.thread_time()
+        if self.backlog < _HURRY_FROM_ROWS:
+            self.right_of_way.pause_thread()
 
     def _queue(self, work: Callable[[], None], rows: int) -> None:
         self._work.append((work, rows))

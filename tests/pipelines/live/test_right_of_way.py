@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sandlatch.connectors.live import base
 from sandlatch.pipelines.live import right_of_way
 from sandlatch.pipelines.live.right_of_way import RightOfWay, UnhurriedTurn
 
@@ -31,6 +32,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(right_of_way, "time", clock := Clock())
+    monkeypatch.setattr(base, "time", clock)
     return clock
 
 

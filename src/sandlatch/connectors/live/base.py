@@ -47,8 +47,11 @@ class Turn:
 
     async def over(self) -> None:
         if time.monotonic() >= self._ends_s:
-            await asyncio.sleep(0)
+            await self._give_way()
             self._ends_s = time.monotonic() + self._length_s
+
+    async def _give_way(self) -> None:
+        await asyncio.sleep(0)
 
 
 class Feed:

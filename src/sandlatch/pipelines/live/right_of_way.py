@@ -7,6 +7,8 @@ import asyncio
 import threading
 import time
 
+from sandlatch.connectors.live.base import Turn
+
 _THREAD_TURN_S, _LOOP_TURN_S = 0.001, 0.0004
 _GAP_S = 0.002
 _LONGEST_PAUSE_S = 0.02
@@ -24,7 +26,7 @@ class RightOfWay:
         self.arrived_s = time.monotonic()
 
     def pause_thread(self) -> None:
-        """Call it between short pieces of work. All who do have one share of the time between them."""
+        """Call it between short pieces of work. The threads that do so divide one share of the time."""
         worked_s = time.thread_time() - getattr(self._paused, "at_s", 0.0)
         if worked_s < _THREAD_TURN_S:
             return
@@ -38,21 +40,18 @@ class RightOfWay:
         self._paused.at_s = time.thread_time()
 
 
-class UnhurriedTurn:
-    """A `Turn` that also waits for a gap, until its work has taken so long that it would fall behind."""
+class UnhurriedTurn(Turn):
+    """It also waits for a gap, until its work has taken so long that it would fall behind."""
 
     def __init__(self, way: RightOfWay) -> None:
-        now_s = time.monotonic()
-        self._way, self._ends_s, self._patience_ends_s = way, now_s + _LOOP_TURN_S, now_s + _PATIENCE_S
+        super().__init__(_LOOP_TURN_S)
+        self._way, self._patience_ends_s = way, time.monotonic() + _PATIENCE_S
 
-    async def over(self) -> None:
-        if (now_s := time.monotonic()) < self._ends_s:
-            return
-        latest_s = min(now_s + _LONGEST_PAUSE_S, self._patience_ends_s)
-        await asyncio.sleep(0)
+    async def _give_way(self) -> None:
+        latest_s = min(time.monotonic() + _LONGEST_PAUSE_S, self._patience_ends_s)
+        await super()._give_way()
         while time.monotonic() < latest_s and await self._has_more_arrived():
             pass
-        self._ends_s = time.monotonic() + _LOOP_TURN_S
 
     async def _has_more_arrived(self) -> bool:
         before_s = self._way.arrived_s

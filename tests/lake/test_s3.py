@@ -1,14 +1,17 @@
 """Against SeaweedFS, on loopback."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pyarrow import fs
 
-from sandlatch.lake import s3
+from sandlatch.lake import claims
+from sandlatch.lake.s3 import S3Store
 from sandlatch.lake.store import open_store
 from sandlatch.lake.views import open_lake
+from sandlatch.schemas.errors import SandlatchError
 from tests.support.kubernetes import free_port, running, wait_for
 from tests.support.lakes import event, exported, key_upload, problems, run, run_json, uids, write
 from tests.support.world import program
@@ -44,6 +47,25 @@ def _bucket(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def stall(monkeypatch):
+    """Moves the lock's clock on by two leases."""
+    stalls = []
+    monkeypatch.setattr(claims, "monotonic", lambda: time.monotonic() + 2 * claims.LEASE_S * len(stalls))
+    return lambda: stalls.append(True)
+
+
+def stall_writes(monkeypatch, stall, when):
+    real = S3Store.write
+
+    def slow(store, path, data):
+        real(store, path, data)
+        if when(path):
+            stall()
+
+    monkeypatch.setattr(S3Store, "write", slow)
+
+
 def test_a_lake_in_s3_is_written_read_compacted_and_verified():
     lake = "s3://lakes/one"
     events, found, incident = key_upload()
@@ -62,15 +84,47 @@ def test_a_lake_in_s3_is_written_read_compacted_and_verified():
 
 
 def test_racing_writers_take_over_a_dead_ones_lock_and_store_each_event_once(monkeypatch):
-    lake = "s3://lakes/two"
-    open_store(lake).write(f".locks/{'0' * 32}", b"claimed")
+    lake, dead = "s3://lakes/two", f".locks/{'0' * 32}"
+    open_store(lake).write(dead, b"claimed")
     with monkeypatch.context() as patch:
-        patch.setattr(s3, "LEASE_S", 0.2)
+        patch.setattr(claims, "LEASE_S", 0.2)
         with open_store(lake).lock():
-            assert len(open_store(lake).walk(".locks")) == 1
+            assert not open_store(lake).exists(dead)
     with ThreadPoolExecutor() as pool:
         added = list(pool.map(lambda start: write(lake, *map(event, range(start, start + 4))), (0, 2, 3)))
     assert (sum(each["events"] for each in added), len(exported(lake)), problems(lake)) == (7, 7, set())
+
+
+def test_a_writer_that_nobody_displaced_outlasts_any_stall(monkeypatch, stall):
+    lake = "s3://lakes/slow"
+    stall_writes(monkeypatch, stall, lambda path: not path.startswith(".locks/") or path.endswith("00000000"))
+    assert write(lake, *map(event, range(3))) == {"events": 3}
+    assert (len(exported(lake)), problems(lake), open_store(lake).walk(".locks")) == (3, set(), [])
+
+
+def test_a_store_that_is_always_too_slow_for_the_lock_is_a_clear_error(monkeypatch, stall):
+    stall_writes(monkeypatch, stall, lambda path: True)
+    with pytest.raises(SandlatchError, match="keeps taking over 15 s to renew the lake's lock"):
+        write("s3://lakes/slower", event(0))
+    assert open_store("s3://lakes/slower").walk("") == []
+
+
+def test_a_displaced_writer_leaves_the_new_holders_files_alone(stall):
+    stalled, other = open_store("s3://lakes/taken"), open_store("s3://lakes/taken")
+    with stalled.lock():
+        stall()
+        while found := other.walk(".locks"):  # as a writer does with a claim that has not changed for a lease
+            other.delete(found[0].path)
+        with other.lock():
+            other.write(".staging/theirs", b"theirs")
+            for change in (
+                lambda: stalled.write(".staging/theirs", b"mine"),
+                lambda: stalled.move(".staging/theirs", "placed"),
+                lambda: stalled.delete(".staging/theirs"),
+            ):
+                with pytest.raises(OSError, match="another took the lake's lock"):
+                    change()
+    assert [(file.path, file.size) for file in other.walk("")] == [(".staging/theirs", 6)]
 
 
 @pytest.mark.parametrize("command", [["export", "events", "--lake"], ["evidence", "verify"]])

@@ -2,25 +2,20 @@
 
 import errno
 import os
-import random
 import threading
-import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, cast
 
 from pyarrow import fs
 
+from sandlatch.lake.claims import Claim
 from sandlatch.lake.layout import LOCKS
 from sandlatch.lake.store import Stored
 from sandlatch.schemas.errors import SandlatchError
 
 if TYPE_CHECKING:
     import duckdb
-
-LEASE_S = 30.0
-"""A claim on the lock that is seen not to change for this long was left by a writer that died."""
 
 
 class S3Store:
@@ -37,22 +32,24 @@ class S3Store:
             background_writes=False,
         )
         self._one_thread = threading.Lock()
-        self._renewed_s: float | None = None
+        self._claim: Claim | None = None
 
     def open(self, path: str) -> IO[bytes]:
         return cast("IO[bytes]", self._files.open_input_file(self._key(path)))
 
     def write(self, path: str, data: bytes) -> None:
-        self._check_lease()
-        self._put(path, data)
+        self._confirm_lock(path)
+        with self._files.open_output_stream(self._key(path), compression=None) as file:
+            file.write(data)
 
     def move(self, source: str, target: str) -> None:
-        self._check_lease()
         if not self.exists(source):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
+        self._confirm_lock(target)
         self._files.move(self._key(source), self._key(target))
 
     def delete(self, path: str) -> None:
+        self._confirm_lock(path)
         with suppress(FileNotFoundError):
             self._files.delete_file(self._key(path))
 
@@ -75,55 +72,18 @@ class S3Store:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Write a claim, then list the claims. Of two writers at least one sees the other, and withdraws."""
-        claim = f"{LOCKS}/{uuid.uuid4().hex}"
-        done = threading.Event()
-        with self._one_thread:
+        claim = Claim(self)
+        with self._one_thread, claim.held():
+            self._claim = claim
             try:
-                self._acquire(claim)
-                renewer = threading.Thread(target=self._renew, args=(claim, done), daemon=True)
-                renewer.start()
-                try:
-                    yield
-                finally:
-                    done.set()
-                    renewer.join()
+                yield
             finally:
-                self._renewed_s = None
-                self.delete(claim)
+                self._claim = None
 
-    def _acquire(self, claim: str) -> None:
-        first_seen_s: dict[Stored, float] = {}
-        while True:
-            self._renewed_s = time.monotonic()
-            self._put(claim, b"claimed")
-            others = [file for file in self.walk(LOCKS) if file.path != claim]
-            if not others:
-                return
-            self.delete(claim)
-            # Only this machine's own clock is read, so the writers' clocks need not agree with the server's.
-            now_s = time.monotonic()
-            first_seen_s = {file: first_seen_s.get(file, now_s) for file in others}
-            for file, seen_s in first_seen_s.items():
-                if now_s - seen_s > LEASE_S:
-                    self.delete(file.path)
-            time.sleep(random.uniform(0.05, 0.5))
-
-    def _renew(self, claim: str, done: threading.Event) -> None:
-        while not done.wait(LEASE_S / 6):
-            with suppress(OSError):
-                self._check_lease()  # a lease that has lapsed may be another's by now
-                started_s = time.monotonic()
-                self._put(claim, b"claimed")
-                self._renewed_s = started_s
-
-    def _check_lease(self) -> None:
-        if self._renewed_s is not None and time.monotonic() - self._renewed_s > LEASE_S / 2:
-            raise OSError(errno.ETIMEDOUT, "this writer stalled and may have lost the lake's lock")
-
-    def _put(self, path: str, data: bytes) -> None:
-        with self._files.open_output_stream(self._key(path), compression=None) as file:
-            file.write(data)
+    def _confirm_lock(self, path: str) -> None:
+        """A writer that has been displaced changes nothing more, not even to clean up: the files are another's."""
+        if (claim := self._claim) is not None and not path.startswith(f"{LOCKS}/"):
+            claim.confirm()
 
     def _key(self, path: str) -> str:
         return f"{self._prefix}/{path}".rstrip("/")

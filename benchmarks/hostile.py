@@ -148,7 +148,8 @@ async def engine_in(folder: Path) -> AsyncIterator[Parts]:
     sources = [{"type": "file", "paths": "unused"}]
     config = Config.model_validate({"assets": ASSETS, "cohorts": {"default": {"mode": "enforce"}}, "sources": sources})
     health = Health()
-    lake = BackgroundLake(LakeWriter(folder / "lake", config.lake), health)
+    writer = LakeWriter(folder / "lake", config.lake)
+    lake = BackgroundLake(lambda batch: batch.write_to(writer), health)
     with closing(Metrics(config.telemetry)) as metrics:
         async with embedded_policy(config, lake.add) as policy:
             daemon = Daemon(config, AsyncExitStack(), metrics, health)

@@ -20,7 +20,6 @@ from sandlatch.engine.join import Join
 from sandlatch.engine.workload import WorkloadStage
 from sandlatch.lab.simulate import SimulatedFleet
 from sandlatch.lake.storage.writer import LakeWriter
-from sandlatch.pipelines.embedded.lake import BackgroundLake
 from sandlatch.pipelines.embedded.runner import EmbeddedRunner
 from sandlatch.pipelines.health import Health
 from sandlatch.pipelines.replay.runner import replay
@@ -34,7 +33,7 @@ from sandlatch.schemas.times import HOUR, MILLISECOND, MINUTE, SECOND, format_ti
 from sandlatch.schemas.uids import uid_of
 from tests.support import seccheck
 from tests.support.kafka import need_flink
-from tests.support.lakes import exported
+from tests.support.lakes import background_lake, exported
 from tests.support.live import tags
 from tests.support.random_sandbox import random_packets
 from tests.support.rules import rule
@@ -73,7 +72,7 @@ def on_embedded(folder, settings, arrivals, restarts):
     reloader, clock = SettingsReloader(Config(**settings)), [0]
 
     async def run():
-        lake, runner = BackgroundLake(LakeWriter(folder / "lake", reloader.config.lake), Health()), None
+        lake, runner = background_lake(LakeWriter(folder / "lake", reloader.config.lake)), None
         for clock[0], records, restart in ticks(arrivals, restarts):
             if runner is None:
                 runner = EmbeddedRunner(reloader, folder / "engine", lake, Health(), lambda _: None)

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import duckdb
+import psutil
 import pytest
 import yaml
 
@@ -45,6 +46,29 @@ def stored(run):
 def checkpointed(run):
     with closing(sqlite3.connect(run.folder / "home/engine/checkpoint.db")) as db:
         return db.execute("SELECT count(*) FROM states WHERE kind = 'workload'").fetchone()[0]
+
+
+def test_a_run_ends_when_the_lakes_process_is_killed_and_the_next_stores_what_that_held(tmp_path):
+    with Run(tmp_path, sources=SOURCES) as run:
+        send(run, 1, 2, 3)
+        [writer] = psutil.Process(run.process.pid).children()
+        writer.kill()
+        assert run.process.wait(240) == 2
+        assert "the process that writes the lake was killed" in run.log
+        run.start().stop()
+        assert stored(run) == [1, 2, 3]
+
+
+def test_the_lakes_process_outlasts_a_signal_to_the_group_and_does_not_outlast_the_run(tmp_path):
+    with Run(tmp_path, sources=SOURCES) as run:
+        send(run, 1)
+        psutil.Process(run.process.pid).children()[0].terminate()
+        run.stop()
+        assert stored(run) == [1]
+        [writer] = psutil.Process(run.start().process.pid).children()
+        run.kill()
+        with suppress(psutil.NoSuchProcess):
+            eventually(lambda: writer.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_kill_9_loses_no_acknowledged_event_binding_or_half_of_a_sequence(tmp_path):

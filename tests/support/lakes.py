@@ -15,6 +15,8 @@ from sandlatch.lake.evidence.verify import verify_lake
 from sandlatch.lake.storage.reader import Lake
 from sandlatch.lake.storage.store import LocalStore, open_store
 from sandlatch.lake.storage.writer import LakeWriter
+from sandlatch.pipelines.embedded.lake import BackgroundLake
+from sandlatch.pipelines.health import Health
 from sandlatch.schemas.config.lake import LakeConfig
 from sandlatch.schemas.event import Class, Ids, Kind, Tool, new_event
 from sandlatch.schemas.findings import SANDLATCH, Finding, FindingDetail, Incident, IncidentDetail
@@ -187,3 +189,8 @@ def stored_rows(lake, table="events"):
     """The uid of every row in a table's files, as plain DuckDB reads them."""
     rows = duckdb.connect().execute(f"SELECT uid FROM '{lake}/{table}/**/*.parquet' ORDER BY uid").fetchall()
     return [uid for (uid,) in rows]
+
+
+def background_lake(writer):
+    """One that writes in this process."""
+    return BackgroundLake(lambda batch: batch.write_to(writer), Health())

@@ -69,11 +69,6 @@ class Daemon:
         self.stack.enter_context(_locked(folder))
         return folder
 
-    def lake_location(self) -> str:
-        if self.config.lake.location is None:
-            raise SandlatchError("the configuration names no lake; add  lake: {location: FOLDER}")
-        return self.config.lake.location
-
     @asynccontextmanager
     async def _running(self, work: Coroutine[None, None, None], stop: Stop | None) -> AsyncIterator[None]:
         task = asyncio.create_task(work)
@@ -90,6 +85,12 @@ class Daemon:
             await asyncio.wait([task])
             if not task.cancelled():
                 task.result()
+
+
+def lake_location(config: Config) -> str:
+    if config.lake.location is None:
+        raise SandlatchError("the configuration names no lake; add  lake: {location: FOLDER}")
+    return config.lake.location
 
 
 @contextmanager

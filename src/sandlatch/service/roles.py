@@ -24,7 +24,7 @@ from sandlatch.schemas.event_runs import weight_of
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
 from sandlatch.schemas.policy import Ack, Lease
 from sandlatch.service.additions import follow_additions
-from sandlatch.service.daemon import Daemon
+from sandlatch.service.daemon import Daemon, lake_location
 from sandlatch.service.embedded_policy import open_enforcement
 from sandlatch.service.monitor import watch_flink
 from sandlatch.service.packets import PacketEvidence
@@ -161,7 +161,7 @@ async def _start_lake(process: Daemon, connection: KafkaConnection) -> None:
     from sandlatch.lake.storage.writer import LakeWriter
     from sandlatch.service.lake_role import write_lake
 
-    lake = process.stack.enter_context(LakeWriter(process.lake_location(), process.config.lake))
+    lake = process.stack.enter_context(LakeWriter(lake_location(process.config), process.config.lake))
     stop = threading.Event()
 
     def keep_writing() -> None:

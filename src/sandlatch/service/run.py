@@ -6,8 +6,9 @@ import logging
 import resource
 import signal
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from sandlatch.connectors.live.base import Sink
@@ -16,7 +17,7 @@ from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.sources import check_names
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.service.classifier import start_classifier
-from sandlatch.service.daemon import Daemon
+from sandlatch.service.daemon import Daemon, lake_location
 from sandlatch.service.gate.drops import confirm_silent_streams
 from sandlatch.service.metrics import Metrics
 from sandlatch.service.monitor import SourceMonitor
@@ -51,10 +52,20 @@ def run(config: Config, roles: Collection[str], on_ready: Callable[[str], None],
     check_names(config.sources)
     _check_gate(config, roles)
     check_proxy(config, roles)
+    check_credentials(config, sources=not roles or "connectors" in roles, approvers=not roles or "policy" in roles)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # for streams, queues and a backlog of files
     sys.setswitchinterval(SWITCH_INTERVAL_S)
-    asyncio.run(_run(config, roles, on_ready, file))
+    if config.kafka is not None:
+        from sandlatch.service.roles import start_roles
+
+        asyncio.run(_run(config, roles, partial(start_roles, kafka=config.kafka, roles=roles), on_ready, file))
+        return
+    from sandlatch.pipelines.embedded.lake import lake_process
+    from sandlatch.service.standalone import start_standalone
+
+    with lake_process(lake_location(config), config.lake) as write:
+        asyncio.run(_run(config, roles, partial(start_standalone, write=write), on_ready, file))
 
 
 def _check_gate(config: Config, roles: Collection[str]) -> None:
@@ -79,13 +90,20 @@ async def _collect_often() -> None:
         gc.collect(1)
 
 
-async def _run(config: Config, roles: Collection[str], on_ready: Callable[[str], None], file: Path | None) -> None:
-    check_credentials(config, sources=not roles or "connectors" in roles, approvers=not roles or "policy" in roles)
+async def _run(
+    config: Config,
+    roles: Collection[str],
+    start_pipeline: Callable[[Daemon], Awaitable[Sink | None]],
+    on_ready: Callable[[str], None],
+    file: Path | None,
+) -> None:
     async with AsyncExitStack() as stack:
         process = Daemon(config, stack, stack.enter_context(closing(Metrics(config.telemetry))))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
-        sink = await _start_parts(process, roles)
+        if not roles or "connectors" in roles:
+            await _start_watchers(process)
+        sink = await start_pipeline(process)
         tune_garbage_collector()
         await process.start(_collect_often())
         receivers = [] if sink is None else await _start_sources(process, sink)
@@ -104,20 +122,14 @@ async def _run(config: Config, roles: Collection[str], on_ready: Callable[[str],
         log.info("stopping")
 
 
-async def _start_parts(process: Daemon, roles: Collection[str]) -> Sink | None:
-    if process.config.capture is not None and (not roles or "connectors" in roles):
+async def _start_watchers(process: Daemon) -> None:
+    """Start the parts that must hear of every binding and alert."""
+    if process.config.capture is not None:
         # First, so that it stops last, and saves the packets of alerts that settle on the way down.
         process.packets, stop = PacketEvidence(process.config.capture), asyncio.Event()
         await process.start(process.packets.run(stop), stop)
-    if any(source.type == "seccheck" for source in process.config.sources) and (not roles or "connectors" in roles):
+    if any(source.type == "seccheck" for source in process.config.sources):
         process.streams = StreamMonitor(process.config, process.health)
-    if process.config.kafka is not None:
-        from sandlatch.service.roles import start_roles
-
-        return await start_roles(process, process.config.kafka, roles)
-    from sandlatch.service.standalone import start_standalone
-
-    return await start_standalone(process)
 
 
 async def _start_sources(process: Daemon, sink: Sink) -> list[Receiver]:

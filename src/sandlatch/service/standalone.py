@@ -1,4 +1,4 @@
-"""A run with no broker: the engine, the lake, the policy engine and the enforcers, all in this process."""
+"""A run with no broker: the engine, the policy engine and the enforcers in this process, and the lake in its child."""
 
 import asyncio
 import time
@@ -8,8 +8,7 @@ from pathlib import Path
 from sandlatch.connectors.live.base import Sink
 from sandlatch.detections.models import moments
 from sandlatch.engine.state import Conclusion
-from sandlatch.lake.storage.writer import LakeWriter
-from sandlatch.pipelines.embedded.lake import BackgroundLake
+from sandlatch.pipelines.embedded.lake import BackgroundLake, BatchWriter
 from sandlatch.pipelines.embedded.runner import EmbeddedRunner
 from sandlatch.pipelines.settings import SettingsReloader
 from sandlatch.policy.routes import policy_routes
@@ -31,13 +30,12 @@ from sandlatch.service.metrics import Metrics
 from sandlatch.service.proxy.wiring import start_embedded_proxy, tell_proxy
 
 
-async def start_standalone(process: Daemon) -> Sink:
+async def start_standalone(process: Daemon, write: BatchWriter) -> Sink:
     config, stack = process.config, process.stack
-    location, settings = process.lake_location(), process.settings()
-    folder = process.claim("engine")
+    settings, folder = process.settings(), process.claim("engine")
     if config.models.enabled:
         moments.preload()
-    lake = BackgroundLake(LakeWriter(location, config.lake), process.health)
+    lake = BackgroundLake(write, process.health)
     stack.push_async_callback(lake.close)
     await process.start(lake.run())
     on_record = partial(_record_policy, process, lake)
@@ -125,9 +123,6 @@ def _describe(runner: EmbeddedRunner, metrics: Metrics) -> None:
         lambda: [({"attribution": kind.value}, runner.settled[kind]) for kind in Attribution],
     )
     metrics.counter("events.late", "Events that arrived behind the watermark", lambda: [({}, runner.late)])
-    metrics.counter(
-        "events.deferred", "Routine events that the lake shows only once they settle", lambda: [({}, runner.deferred)]
-    )
     metrics.gauge(
         "watermark.lag",
         "How far settling is behind the clock",

@@ -1,30 +1,21 @@
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from sandlatch.connectors.live import base
 from sandlatch.pipelines.embedded import priority
-from sandlatch.pipelines.embedded.priority import BackgroundTimeSlice, Priority
+from sandlatch.pipelines.embedded.priority import BackgroundTimeSlice
 
 MS = 0.001
 
 
 class Clock:
-    """Stands in for `time`. A sleep is noted, and passes at once."""
+    """Stands in for `time`."""
 
-    def __init__(self):
-        self.now_s, self.cpu_s, self.slept_s = 100.0, 0.0, []
+    now_s = 100.0
 
     def monotonic(self):
         return self.now_s
-
-    def thread_time(self):
-        return self.cpu_s
-
-    def sleep(self, seconds):
-        self.slept_s.append(seconds)
-        self.now_s += seconds
 
 
 @pytest.fixture
@@ -34,38 +25,12 @@ def clock(monkeypatch):
     return clock
 
 
-def test_a_thread_pauses_only_after_a_turn_of_work(clock):
-    (way := Priority()).note_arrival()
-    for cpu_ms in (0.5, 2, 2.5):
-        clock.cpu_s = cpu_ms * MS
-        way.pause_thread()
-    assert clock.slept_s == [pytest.approx(4 * MS)]
-
-
-def test_threads_that_work_at_once_divide_one_share(clock):
-    way, clock.cpu_s = Priority(), 2 * MS
-    way.note_arrival()
-    way.pause_thread()
-    clock.now_s -= 2 * MS  # the second worked while the first slept
-    with ThreadPoolExecutor(1) as second:
-        second.submit(way.pause_thread).result()
-    assert clock.slept_s == [pytest.approx(4 * MS), pytest.approx(8 * MS)]
-
-
-def test_a_thread_does_not_pause_once_events_have_stopped_arriving(clock):
-    way, clock.cpu_s = Priority(), 2 * MS
-    way.note_arrival()
-    clock.now_s += 1
-    way.pause_thread()
-    assert not clock.slept_s
-
-
 def interleaved(clock, arrivals):
     """A source with a backlog beside endless settling, a millisecond at a time: `a` and `s` in the order they ran."""
-    way, order = Priority(), []
+    order = []
 
     async def settle():
-        time_slice = BackgroundTimeSlice(way)
+        time_slice = BackgroundTimeSlice(lambda: order.count("a"))
         while True:
             order.append("s")
             clock.now_s += MS
@@ -77,7 +42,6 @@ def interleaved(clock, arrivals):
             await asyncio.sleep(0)
             order.append("a")
             clock.now_s += MS
-            way.note_arrival()
         for _ in range(12):
             await asyncio.sleep(0)
         settling.cancel()

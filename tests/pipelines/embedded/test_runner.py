@@ -9,10 +9,8 @@ import pytest
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.detections.rules import RuleSet
 from sandlatch.engine.workload import WorkloadStage
-from sandlatch.lake.storage.reader import Lake
 from sandlatch.lake.storage.writer import LakeWriter
-from sandlatch.pipelines.embedded.lake import BackgroundLake
-from sandlatch.pipelines.embedded.runner import BEHIND_NS, MAX_CHARS_ON_THE_LOOP, MAX_LONG_EVENTS, EmbeddedRunner
+from sandlatch.pipelines.embedded.runner import MAX_CHARS_ON_THE_LOOP, MAX_LONG_EVENTS, EmbeddedRunner
 from sandlatch.pipelines.health import Health
 from sandlatch.pipelines.settings import SettingsReloader
 from sandlatch.schemas.binding import Binding
@@ -20,7 +18,7 @@ from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Ids, Kind, Tool
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.times import END_OF_TIME, MINUTE, SECOND
-from tests.support.lakes import event
+from tests.support.lakes import background_lake, event
 from tests.support.policy import in_a_loop
 from tests.support.seccheck import T0, recording, syscall
 
@@ -36,7 +34,7 @@ async def test_a_long_result_is_matched_once_and_settled_and_neither_on_the_loop
         monkeypatch.setattr(owner, name, noted)
 
     calls, config = [], Config(rules={"builtin": False}, detection={"binding_wait": "0s"})
-    lake = BackgroundLake(LakeWriter(tmp_path / "lake", config.lake), Health())
+    lake = background_lake(LakeWriter(tmp_path / "lake", config.lake))
     runner = EmbeddedRunner(SettingsReloader(config), tmp_path, lake, Health(), lambda _: None)
     note_threads(RuleSet, "match")
     note_threads(WorkloadStage, "settle")
@@ -53,7 +51,7 @@ async def test_a_long_result_is_matched_once_and_settled_and_neither_on_the_loop
 @in_a_loop
 async def test_long_results_that_wait_hold_the_sources_back_and_a_helper_that_dies_ends_the_run(tmp_path):
     config = Config(rules={"builtin": False})
-    lake = BackgroundLake(LakeWriter(tmp_path / "lake", config.lake), Health())
+    lake = background_lake(LakeWriter(tmp_path / "lake", config.lake))
     runner = EmbeddedRunner(SettingsReloader(config), tmp_path, lake, Health(), lambda _: None)
     tool = Tool("bash", None, True, None, None, "x" * (MAX_CHARS_ON_THE_LOOP + 1))
     runner.take([event(0, Kind.TOOL_RESULT, detail={"ids": Ids(pod="a"), "tool": tool})] * MAX_LONG_EVENTS)
@@ -90,7 +88,7 @@ async def test_a_late_binding_does_not_wait_for_the_backlog_of_others_to_settle(
 
     clock_ns, settled_at_the_alert, config, settle = [T0 + SECOND], [], Config(**DECOY_SETTINGS), WorkloadStage.settle
     monkeypatch.setattr(time, "time_ns", lambda: clock_ns[0])
-    lake = BackgroundLake(LakeWriter(tmp_path / "lake", config.lake), Health())
+    lake = background_lake(LakeWriter(tmp_path / "lake", config.lake))
     runner = EmbeddedRunner(SettingsReloader(config), tmp_path, lake, Health(), on_record)
     runner.take([Binding(binding=1, workload="busy", containers="a" * 64)])
     runner.take(sandbox_reads("a" * 64, [f"/work/{number}" for number in range(800)], T0))
@@ -114,7 +112,7 @@ async def test_an_alert_from_before_its_binding_is_retracted_after_a_crash(tmp_p
             statuses[record.metadata.tag("workload")] = record.status_id
 
     statuses, config = {}, Config(**DECOY_SETTINGS)
-    lake = BackgroundLake(LakeWriter(tmp_path / "lake", config.lake), Health())
+    lake = background_lake(LakeWriter(tmp_path / "lake", config.lake))
     crashed = new_runner()
     monkeypatch.setattr(time, "time_ns", lambda: T0 + SECOND)
     crashed.take(sandbox_reads("b" * 64, ["/decoy"], T0))
@@ -130,26 +128,3 @@ async def test_an_alert_from_before_its_binding_is_retracted_after_a_crash(tmp_p
     await runner.tick()
     await lake.close()
     assert statuses == {"b" * 12: 3, "quiet": 1}
-
-
-@pytest.mark.parametrize(("waited_ns", "shown"), [(BEHIND_NS // 2, 3), (2 * BEHIND_NS, 1)])
-@in_a_loop
-async def test_a_sandbox_that_is_behind_shows_its_routine_calls_once_they_settle(
-    tmp_path, monkeypatch, waited_ns, shown
-):
-    async def stored():
-        await lake.flush()
-        return Lake(tmp_path / "lake").column("SELECT file_path FROM events")
-
-    config = Config(**DECOY_SETTINGS)
-    lake = BackgroundLake(LakeWriter(tmp_path / "lake", config.lake), Health())
-    runner = EmbeddedRunner(SettingsReloader(config), tmp_path, lake, Health(), lambda _: None)
-    monkeypatch.setattr(time, "time_ns", lambda: T0 + waited_ns)
-    runner.take([Binding(binding=1, workload="a", containers="a" * 64)])
-    runner.take(sandbox_reads("a" * 64, ["/usr/lib/a.so", "/decoy", "/usr/lib/b.so"], T0, in_runs=True))
-    assert "/decoy" in (paths := await stored())
-    assert (len(paths), runner.deferred) == (shown, 3 - shown)
-    monkeypatch.setattr(time, "time_ns", lambda: T0 + 5 * MINUTE)
-    await runner.tick()
-    assert len(await stored()) == 3
-    await lake.close()

@@ -1,11 +1,11 @@
-"""Turns events and runs into Arrow tables, a little at a time and in the order given.
+"""Turns events and runs into Arrow tables, in the order given.
 
 A run's events never become objects here. Most columns are the same throughout a run, and come from its first event. The
 others, and each record's JSON, come from `run_rows`.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,8 +21,6 @@ T = TypeVar("T")
 
 _CONVERT_EVERY = 1024
 """Events become columns this many at a time, which holds them in far less memory. A run counts by its weight."""
-_ENCODE_EVERY = 64
-"""No other thread runs during a native call, and a live runner's alerts must not wait for a long one."""
 
 
 class _Chunk:
@@ -78,28 +76,25 @@ class _Chunk:
 
 
 class EventTables:
-    """`maybe_yield` is called between short pieces of work."""
-
-    def __init__(self, maybe_yield: Callable[[], object]) -> None:
+    def __init__(self) -> None:
         self.tables: list[pa.Table] = []
         self.rows = self.bytes = 0
         """Of the tables, and of their records."""
-        self._maybe_yield = maybe_yield
         self._chunk = _Chunk()
 
     def __bool__(self) -> bool:
         return bool(self.tables or self._chunk.weight)
 
     def add(self, records: Iterable[Events]) -> None:
-        batch, weight, enough = [], 0, min(_ENCODE_EVERY, _CONVERT_EVERY)
+        batch = []
         for record in records:
             batch.append(record)
-            weight += weight_of(record)
-            if weight >= enough:
-                self._add(batch, weight)
-                batch, weight = [], 0
-        if batch:
-            self._add(batch, weight)
+            self._chunk.weight += weight_of(record)
+            if self._chunk.weight >= _CONVERT_EVERY:
+                self._chunk.add(batch)
+                self.convert()
+                batch = []
+        self._chunk.add(batch)
 
     def convert(self) -> None:
         """Put all that was added in `tables`."""
@@ -108,21 +103,13 @@ class EventTables:
             self.tables.append(table)
             self.rows += len(table)
             self.bytes += table["record"].nbytes
-            self._maybe_yield()
 
     def forget_tables(self) -> None:
         self.tables, self.rows, self.bytes = [], 0, 0
 
-    def _add(self, batch: Sequence[Events], weight: int) -> None:
-        self._chunk.add(batch)
-        self._chunk.weight += weight
-        self._maybe_yield()
-        if self._chunk.weight >= _CONVERT_EVERY:
-            self.convert()
 
-
-def table_of(records: Iterable[Events], maybe_yield: Callable[[], object] = tuple) -> pa.Table:
-    tables = EventTables(maybe_yield)
+def table_of(records: Iterable[Events]) -> pa.Table:
+    tables = EventTables()
     tables.add(records)
     tables.convert()
     return pa.concat_tables(tables.tables or [_Chunk().table()])

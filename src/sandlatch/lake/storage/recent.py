@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ import pyarrow as pa
 from sandlatch.lake.storage import layout, parquet
 from sandlatch.lake.storage.base import Store
 from sandlatch.lake.storage.dedup_index import DedupIndex, distinct
+from sandlatch.lake.storage.event_tables import table_of
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.event_runs import Events, count_events
 
@@ -25,10 +26,9 @@ MAX_AGE_S = 900
 
 
 class RecentEvents:
-    def __init__(self, store: Store, index: DedupIndex, to_table: Callable[[Sequence[Events]], pa.Table]) -> None:
+    def __init__(self, store: Store, index: DedupIndex) -> None:
         self._store = store
         self._index = index
-        self._to_table = to_table
         self._waiting: deque[Events] = deque()
         self._count = 0
         self._timer: threading.Timer | None = None
@@ -57,7 +57,7 @@ class RecentEvents:
             if not events:
                 return
             with suppress(OSError, SandlatchError):  # the next flush meets the same fault, and reports it
-                for file in parquet.to_files(layout.RECENT, distinct(layout.EVENTS, self._to_table(events))):
+                for file in parquet.to_files(layout.RECENT, distinct(layout.EVENTS, table_of(events))):
                     staged = layout.staged_path(uuid.uuid4().hex)
                     with self._store.lock():  # whoever holds the lock clears the staging folder
                         self._store.write(staged, file.data)

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -57,11 +57,9 @@ class LakeWriter:
         self._store = open_store(location)
         self._chain = open_chain(self._store, config)
         self._index = DedupIndex(self._store)
-        self.maybe_yield: Callable[[], object] = tuple
-        """Called between short pieces of work, on any of the writer's threads. A live runner makes it pause."""
-        self._recent = RecentEvents(self._store, self._index, lambda events: table_of(events, self.maybe_yield))
+        self._recent = RecentEvents(self._store, self._index)
         self._versions: dict[str, str] = {}
-        self._events = EventTables(lambda: self.maybe_yield())
+        self._events = EventTables()
         self._others: defaultdict[Table, list[tuple[Row, bytes]]] = defaultdict(list)
         self._rows = self._bytes = 0
         self._config = config
@@ -81,17 +79,23 @@ class LakeWriter:
             self._maintenance.join()
 
     def add(self, record: Record) -> None:
-        if isinstance(record, Events):
-            self.add_events((record,))
-        else:
-            self._buffer(record)
-            self.maybe_yield()
-            self._flush_if_full()
+        self.add_all((record,))
+
+    def add_all(self, records: Iterable[Record]) -> None:
+        """Add records of any kind. If storing them fails, they are all still buffered."""
+        events = []
+        for record in records:
+            if isinstance(record, Events):
+                events.append(record)
+            else:
+                self._buffer(record)
+        self.add_events(events)
 
     def add_events(self, events: Iterable[Events]) -> None:
-        """Add settled events. If storing them fails, they are all still buffered."""
+        """`add_all`, for settled events alone."""
         self._events.add(events)
-        self._flush_if_full()
+        if self._rows + self._events.rows >= FLUSH_ROWS or self._bytes + self._events.bytes >= FLUSH_BYTES:
+            self._store_converted()
 
     def add_recent(self, events: Iterable[Events]) -> None:
         """Show events as provisional, within seconds and without a flush, until settled copies are flushed."""
@@ -137,10 +141,6 @@ class LakeWriter:
         self._others[table].append((table.row(kept), encoded))
         self._rows += 1
         self._bytes += len(encoded)
-
-    def _flush_if_full(self) -> None:
-        if self._rows + self._events.rows >= FLUSH_ROWS or self._bytes + self._events.bytes >= FLUSH_BYTES:
-            self._store_converted()
 
     def _store_converted(self) -> None:
         with writing_to(self._store):

@@ -1,22 +1,32 @@
-"""The lake, written from a thread so that the event loop never waits for Parquet or a disk."""
+"""The lake, written by a child process, so that the event loop waits neither for a disk nor for Parquet's encoding."""
 
 import asyncio
+import gc
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+import msgspec
+
+from sandlatch.lake.storage.event_tables import encodable
 from sandlatch.lake.storage.writer import LakeWriter, Record
-from sandlatch.pipelines.embedded.priority import Priority
 from sandlatch.pipelines.health import Health
+from sandlatch.pipelines.workers import Report, WorkerKilledError, forked
+from sandlatch.schemas.config.lake import LakeConfig
 from sandlatch.schemas.errors import SandlatchError
-from sandlatch.schemas.event_runs import Events, weight_of
+from sandlatch.schemas.event import decode_event
+from sandlatch.schemas.event_runs import Events, decode_run, weight_of
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.objects import ALERT
 from sandlatch.schemas.policy import Lease
+from sandlatch.schemas.reject import REJECT_VERSION, Reject
+from sandlatch.schemas.uids import uid_of_bytes
 
 WRITE_EVERY_S = 0.5
 URGENT_FLUSH_EVERY_S = 2.0
@@ -25,43 +35,87 @@ URGENT_FLUSH_EVERY_S = 2.0
 RECORD_OBSERVER: ContextVar[Callable[[Sequence[Record]], None]] = ContextVar("observer", default=lambda _: None)
 """Set by a program that embeds a run, before it starts. It is given records as they are queued, on the event loop."""
 
-_FULL_SPEED_FROM_ROWS = 10_000
+_BATCH_RECORDS = 256
+
+
+class LakeBatch(NamedTuple):
+    """One piece of work for a `LakeWriter`. Events are JSON, which crosses to another process faster than a pickle."""
+
+    versions: dict[str, str]
+    records: Sequence[Record | bytes] = ()
+    recent: Sequence[bytes] = ()
+    then: Callable[[LakeWriter], None] | None = None
+
+    def write_to(self, writer: LakeWriter) -> None:
+        """If this raises, the writer still holds the records, and stores them with its next flush."""
+        writer.add_recent(each for each in _decoded(self.recent) if isinstance(each, Events))
+        writer.set_versions(self.versions)
+        writer.add_all(_decoded(self.records))
+        if self.then is not None:
+            self.then(writer)
+
+
+BatchWriter = Callable[[LakeBatch], object]
+
+
+@dataclass
+class _LakeWorker:
+    location: str
+    config: LakeConfig
+
+    @cached_property
+    def _writer(self) -> LakeWriter:
+        gc.freeze()  # a collection would copy every page that is shared with the parent
+        gc.enable()
+        return LakeWriter(self.location, self.config)
+
+    def work(self, task: LakeBatch, report: Report) -> None:
+        task.write_to(self._writer)
+
+
+@contextmanager
+def lake_process(location: str, config: LakeConfig) -> Iterator[BatchWriter]:
+    """Fork the process that writes, and open the lake in it. Enter this before starting any thread."""
+    killed = "the process that writes the lake was killed; the next run stores what it held"
+    with forked([_LakeWorker(location, config)], killed) as dispatch:
+
+        def write(batch: LakeBatch) -> None:
+            dispatch(batch, lambda *_: None)
+
+        write(LakeBatch({}))
+        yield write
 
 
 class BackgroundLake:
-    """Queues records for a `LakeWriter` on its own thread. What cannot be written stays queued, and is tried again."""
+    """Queues records for `write`, which a thread calls. What cannot be written stays queued, and is tried again."""
 
-    def __init__(self, writer: LakeWriter, health: Health) -> None:
-        self.priority = Priority()
-        self._writer, self._health = writer, health
+    def __init__(self, write: BatchWriter, health: Health) -> None:
+        self.versions: dict[str, str] = {}
+        """For `LakeWriter.set_versions`."""
+        self._write_batch, self._health = write, health
         self._thread = ThreadPoolExecutor(1, "lake")
-        self._work: deque[tuple[Callable[[], None], int]] = deque()
-        self._recent: list[Events] = []
-        self._versions: dict[str, str] = {}
-        self._rows_in = self._rows_out = 0
+        self._queue: deque[tuple[Record | bytes, int]] = deque()
+        self._recent: list[bytes] = []
+        self._weight_in = self._weight_out = 0
         self._observe = RECORD_OBSERVER.get()
         self._has_urgent, self._urgent_flush_due_s = False, 0.0
-        writer.maybe_yield = self._give_way
 
     @property
     def backlog(self) -> int:
-        return self._rows_in - self._rows_out
+        return self._weight_in - self._weight_out
 
     def add(self, record: Record) -> None:
-        self._queue(partial(self._writer.add, record), 1)
+        self._enqueue(record, 1)
         self._has_urgent |= _is_urgent(record)
         self._observe([record])
 
     def add_settled(self, events: Sequence[Events]) -> None:
-        if events:
-            self._queue(partial(self._writer.add_events, events), sum(map(weight_of, events)))
-            self._observe(events)
+        for each in events:
+            self._enqueue(encodable(each)[1], weight_of(each))
+        self._observe(events)
 
     def add_recent(self, events: Sequence[Events]) -> None:
-        self._recent += events
-
-    def set_versions(self, versions: dict[str, str]) -> None:
-        self._versions = versions
+        self._recent += [encodable(each)[1] for each in events]
 
     async def run(self) -> None:
         while True:
@@ -70,38 +124,48 @@ class BackgroundLake:
             if self._has_urgent and time.monotonic() >= self._urgent_flush_due_s:
                 must_flush, self._has_urgent = True, False
                 self._urgent_flush_due_s = time.monotonic() + URGENT_FLUSH_EVERY_S
-            with suppress(SandlatchError):
-                await self._write(self._writer.flush if must_flush else self._writer.maintain)
+            try:
+                await self._write(LakeWriter.flush if must_flush else LakeWriter.maintain)
+            except SandlatchError as error:  # health has it, and any other may pass
+                if isinstance(error.__cause__, WorkerKilledError):
+                    raise
 
     async def flush(self) -> None:
-        await self._write(self._writer.flush)
+        await self._write(LakeWriter.flush)
 
     async def close(self) -> None:
-        await self._write(self._writer.close)
+        await self._write(LakeWriter.close)
 
-    def _give_way(self) -> None:
-        if self.backlog < _FULL_SPEED_FROM_ROWS:
-            self.priority.pause_thread()
+    def _enqueue(self, record: Record | bytes, weight: int) -> None:
+        self._queue.append((record, weight))
+        self._weight_in += weight
 
-    def _queue(self, work: Callable[[], None], rows: int) -> None:
-        self._work.append((work, rows))
-        self._rows_in += rows
-
-    async def _write(self, finish: Callable[[], None]) -> None:
+    async def _write(self, then: Callable[[LakeWriter], None]) -> None:
         recent, self._recent = self._recent, []
-        self._writer.add_recent(recent)
         with self._health.watching("lake"):
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._work_off, len(self._work), finish)
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(self._thread, self._write_queued, len(self._queue), recent, then)
 
-    def _work_off(self, count: int, finish: Callable[[], None]) -> None:
-        if "lake" in self._health.problems:  # the writer's own buffer must not grow while it cannot flush
-            self._writer.flush()
-        self._writer.set_versions(self._versions)
-        for _ in range(min(count, len(self._work))):
-            work, rows = self._work.popleft()  # first, since the writer keeps a record even if it then fails to flush
-            self._rows_out += rows
-            work()
-        finish()
+    def _write_queued(self, count: int, recent: list[bytes], then: Callable[[LakeWriter], None]) -> None:
+        # New versions cause a flush, which may fail, so they go first. The writer must not grow while it is failing.
+        versions, is_failing = self.versions, "lake" in self._health.problems
+        self._write_batch(LakeBatch(versions, recent=recent, then=LakeWriter.flush if is_failing else None))
+        for left in range(min(count, len(self._queue)), 0, -_BATCH_RECORDS):
+            records, weights = zip(*(self._queue.popleft() for _ in range(min(left, _BATCH_RECORDS))), strict=True)
+            self._weight_out += sum(weights)
+            self._write_batch(LakeBatch(versions, records))
+        self._write_batch(LakeBatch(versions, then=then))
+
+
+def _decoded(records: Iterable[Record | bytes]) -> Iterator[Record]:
+    for each in records:
+        if not isinstance(each, bytes):
+            yield each
+            continue
+        try:
+            yield decode_run(each) if each.startswith(b"[") else decode_event(each)
+        except (ValueError, msgspec.DecodeError) as error:
+            yield Reject(REJECT_VERSION, uid_of_bytes(each), "lake", "an event", str(error), "")
 
 
 def _is_urgent(record: Record) -> bool:

@@ -41,7 +41,6 @@ from sandlatch.schemas.times import END_OF_TIME, MILLISECOND, MINUTE, SECOND
 TICK_NS = SECOND // 4
 CHECKPOINT_EVERY_NS = 10 * SECOND
 EXPIRE_EVERY_NS = MINUTE
-BEHIND_NS = SECOND // 4
 MAX_UNSETTLED = 1_000_000
 MAX_LAKE_BACKLOG = 200_000
 MAX_UNWRITTEN_BYTES = 64 << 20
@@ -73,13 +72,11 @@ class EmbeddedRunner:
         self.settled: Counter[str | None] = Counter()
         """By attribution."""
         self.late = 0
-        self.deferred = 0
-        """The routine events that the lake was not shown until they settled."""
         self.bound_late: set[str] = set()
         """The workloads with system calls that were judged before their binding came, and have yet to be again."""
         self._lateness_ns = settings.config.detection.lateness_ns
         self._long_events: deque[tuple[Event, int]] = deque()
-        self._checkpoint_due_ns = self._expiry_due_ns = self._reprocess_due_ns = 0
+        self._checkpoint_due_ns = self._expiry_due_ns = self._reprocess_due_ns = self._arrivals = 0
         self._configure()
 
     @property
@@ -112,7 +109,7 @@ class EmbeddedRunner:
                 self._long_events.append((output, now_ns))
             else:
                 self._admit(output, now_ns)
-        self._lake.priority.note_arrival()
+        self._arrivals += 1
 
     async def sync(self) -> None:
         with self._health.watching("journal"):
@@ -161,7 +158,7 @@ class EmbeddedRunner:
 
     def _configure(self) -> None:
         self.engine.configure(settings := self._settings.current())
-        self._lake.set_versions({"rules": settings.rules.version})
+        self._lake.versions = {"rules": settings.rules.version}
 
     def _admit(self, record: Output, arrival_ns: int) -> None:
         if isinstance(record, EventRun):
@@ -215,16 +212,7 @@ class EmbeddedRunner:
 
     def _emit_early(self, results: Results) -> None:
         self._emit(results)
-        self._lake.add_recent([shown for each in results.events if (shown := self._provisional(each)) is not None])
-
-    def _provisional(self, record: Events) -> Events | None:
-        """What the lake shows of a record before it settles. A sandbox that is behind waits with its routine calls."""
-        if not isinstance(record, EventRun) or record.times_ns[-1] > time.time_ns() - BEHIND_NS:
-            return record
-        profiles = map(self.engine.workloads.stage.profiles.__getitem__, record.calls)
-        shown = record.selected([each.may_match or not each.is_routine for each in profiles])
-        self.deferred += record.size - shown.size
-        return shown if shown.size else None
+        self._lake.add_recent(results.events)
 
     def _emit(self, results: Results) -> None:
         for conclusion in results.conclusions:
@@ -249,7 +237,7 @@ class EmbeddedRunner:
         watermark_ns = self.watermark_ns = max(self.watermark_ns, until_ns)
         unbound, slow, bound = self.engine.advance(watermark_ns)
         segment = self._cut_journal() if saving else None
-        time_slice = BackgroundTimeSlice(self._lake.priority)
+        time_slice = BackgroundTimeSlice(lambda: self._arrivals)
         await self._store_settled(unbound, time_slice)
         if slow is not None:  # meanwhile the loop runs only the early lane, which has states of its own
             await self._store_settled(await asyncio.to_thread(list, slow), time_slice)
@@ -292,7 +280,7 @@ class EmbeddedRunner:
         """Nothing settles meanwhile, so the states stand still although the loop does not."""
         await self.sync()
         await self._lake.flush()
-        time_slice = BackgroundTimeSlice(self._lake.priority)
+        time_slice = BackgroundTimeSlice(lambda: self._arrivals)
         for kind, key, snapshot in snapshots.changed(self.engine):
             self._changes.states[kind, key] = snapshot
             await time_slice.maybe_yield()

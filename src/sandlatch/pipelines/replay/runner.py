@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ from sandlatch.pipelines.replay import passes
 from sandlatch.pipelines.replay.passes import BatchReport, SortedInput
 from sandlatch.pipelines.replay.sorting import ExternalSort
 from sandlatch.pipelines.replay.summary import Progress, Summary
-from sandlatch.pipelines.replay.workers import Dispatch, Report, started
+from sandlatch.pipelines.workers import Dispatch, OnReport, Report, forked
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.reject import Reject
@@ -33,6 +33,7 @@ PART_BYTES = 16 * 2**20
 """With several workers, plan the input in parts of this size, so that they can share one long file."""
 _MAX_OPEN_FILES = 128
 _ALLOCATIONS_A_COLLECTION = 100_000
+_KILLED = "a worker was killed; the same command, run again, completes the lake"
 
 
 def replay(
@@ -52,7 +53,7 @@ def replay(
             _Worker(assigned, number - 1, workers, stack.enter_context(ExternalSort()), open_files, lake, config, rules)
             for number, assigned in enumerate([pipes, *assignments])
         )
-        dispatch = stack.enter_context(started(others))
+        dispatch = stack.enter_context(forked(others, _KILLED)) if workers > 1 else others[0].dispatch
         sorted_input = _first_pass(own, dispatch, sum(part.size or 0 for part in parts), progress)
         cohorts = CohortDriver(CohortStage(config, rules))
         for theirs in _second_pass(sorted_input, dispatch, cohorts, own, progress):
@@ -95,6 +96,10 @@ class _Worker:
         for batch in second_pass.run(self.shard, self.shards):
             report(batch)
         return self.finish()
+
+    def dispatch(self, task: SortedInput | None, on_report: OnReport) -> list[SortedInput | Summary]:
+        """Work in this process, as the only worker."""
+        return [self.work(task, partial(on_report, 0))]
 
     def read(self, report: Report) -> SortedInput:
         _ = self.lake  # a lake that cannot be written is better known before the work than after

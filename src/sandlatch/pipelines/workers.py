@@ -1,4 +1,4 @@
-"""Runs a replay's workers: in this process if there is one, and otherwise forked, each behind a pipe."""
+"""Workers in forked processes, each behind a pipe."""
 
 import multiprocessing
 import signal
@@ -17,18 +17,20 @@ class Worker(Protocol):
         """Do one task, reporting on the way, and return its result."""
 
 
-Dispatch = Callable[[Any, Callable[[int, Any], object]], list[Any]]
+OnReport = Callable[[int, Any], object]
+Dispatch = Callable[[Any, OnReport], list[Any]]
 """Gives every worker a task, passes each report on with its worker's number, and returns their results in order."""
 
 _REPORT, _RESULT, _ERROR = range(3)
 
 
+class WorkerKilledError(SandlatchError):
+    """A worker's process has ended before its work was done."""
+
+
 @contextmanager
-def started(workers: Sequence[Worker]) -> Iterator[Dispatch]:
+def forked(workers: Sequence[Worker], if_killed: str) -> Iterator[Dispatch]:
     """Start the workers. Enter this before starting any thread, since a fork copies only the thread that made it."""
-    if len(workers) == 1:
-        yield lambda task, on_report: [workers[0].work(task, lambda report: on_report(0, report))]
-        return
     context = multiprocessing.get_context("fork")
     pipes: list[Connection] = []
     processes = []
@@ -39,14 +41,14 @@ def started(workers: Sequence[Worker]) -> Iterator[Dispatch]:
             processes.append(context.Process(target=_serve, args=(worker, theirs, pipes), daemon=True))
             processes[-1].start()
             theirs.close()
-        yield lambda task, on_report: _dispatch(pipes, task, on_report)
+        yield lambda task, on_report: _dispatch(pipes, task, on_report, if_killed)
     finally:
         for process in processes:
             process.kill()
             process.join()
 
 
-def _dispatch(pipes: list[Connection], task: Any, on_report: Callable[[int, Any], object]) -> list[Any]:
+def _dispatch(pipes: list[Connection], task: Any, on_report: OnReport, if_killed: str) -> list[Any]:
     results: dict[int, Any] = {}
     try:
         for pipe in pipes:
@@ -62,14 +64,15 @@ def _dispatch(pipes: list[Connection], task: Any, on_report: Callable[[int, Any]
                 else:
                     on_report(number, value)
     except (EOFError, ConnectionError):
-        raise SandlatchError("a worker was killed; the same command, run again, completes the lake") from None
+        raise WorkerKilledError(if_killed) from None
     return [results[number] for number in range(len(pipes))]
 
 
 def _serve(worker: Worker, pipe: Connection, parents_ends: list[Connection]) -> None:
     for end in parents_ends:  # so that the parent's death closes our pipe, and ends us
         end.close()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # sent to the group, and the parent's to answer
+        signal.signal(number, signal.SIG_IGN)
     try:
         while True:
             task = pipe.recv()

@@ -27,6 +27,7 @@ from sandlatch.detections.detectors.runaways import ContextBombs, ForkBombs, Run
 from sandlatch.detections.detectors.sensors import ForgedTrace, SensorAlerts, SensorLoss, TextWithheld
 from sandlatch.detections.detectors.sweeps import Sweeps
 from sandlatch.detections.enriched import EnrichedEvent
+from sandlatch.schemas.cache import Cache
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event, FileActivity, Kind
 from sandlatch.schemas.findings import Action, Hit
@@ -101,9 +102,9 @@ class Detectors:
             detectors = [each for each in detectors if not isinstance(each, OverBudget)]
         self._if_flagged = _by_kind(detectors)
         self._otherwise = _by_kind([each for each in detectors if not each.needs_a_flag])
-        self._with_wants = [each for each in detectors if type(each).wants is not Detector.wants]
+        wanting = [each.wants for each in detectors if type(each).wants is not Detector.wants]
         self._tracking = [(each.name, each.tracks) for each in detectors if type(each).tracks is not Detector.tracks]
-        self._wanted: dict[str, bool] = {}
+        self._is_wanted = Cache[str, bool](lambda path: any(wants(path) for wants in wanting), _MAX_REMEMBERED_PATHS)
 
     def is_routine(self, event: Event) -> bool:
         """True for the bulk of a system-call sensor's events, which no detector needs to be shown."""
@@ -113,7 +114,7 @@ class Detectors:
         if detail.kind is not _FILE:
             return detail.kind is _SOCKET or detail.syscall in _BOOKKEEPING_CALLS
         path = event.file.path if event.file else None
-        return detail.access == "r" and bool(path and path.startswith(_SYSTEM_FOLDERS) and not self._wants(event, path))
+        return detail.access == "r" and bool(path and path.startswith(_SYSTEM_FOLDERS) and not self._is_wanted[path])
 
     def ordinary_read(self, event: Event) -> str | None:
         """The path of a read that detectors need to be shown only while they track that file."""
@@ -121,7 +122,7 @@ class Detectors:
         if not path or detail.access != "r" or detail.kind is not _FILE or event.activity_id not in _READING:
             return None
         is_notable = event.status_detail not in _UNREMARKABLE or event.action_id or detail.alert or detail.secrets
-        return None if is_notable or self._wants(event, path) else path
+        return None if is_notable or self._is_wanted[path] else path
 
     def tracks(self, memory: Memory, path: str) -> bool:
         for name, tracks in self._tracking:
@@ -133,15 +134,6 @@ class Detectors:
         """Whether an event is an ordinary read of a file that no detector tracks now."""
         path = None if enriched.hits or enriched.scope.forged else self.ordinary_read(enriched.event)
         return path is not None and not self.tracks(memory, path)
-
-    def _wants(self, event: Event, path: str) -> bool:
-        is_wanted = self._wanted.get(path)
-        if is_wanted is None:
-            is_wanted = any(each.wants(event) for each in self._with_wants)
-            if len(self._wanted) >= _MAX_REMEMBERED_PATHS:
-                self._wanted.clear()
-            self._wanted[path] = is_wanted
-        return is_wanted
 
     def observe(self, memory: Memory, enriched: EnrichedEvent) -> list[Hit]:
         """The detectors' hits. The event's own, from rules, are weighed against the allowlist in place."""

@@ -6,7 +6,7 @@ from sandlatch.detections.detectors.base import Detector, Stateless
 from sandlatch.detections.detectors.paths import Guarded, GuardedFiles
 from sandlatch.detections.enriched import EnrichedEvent
 from sandlatch.schemas.config import Config
-from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.event import Kind
 from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature, Target
 from sandlatch.schemas.names import join_host_port
 from sandlatch.schemas.objects import Severity
@@ -35,19 +35,15 @@ class AssetTouched(Detector[Stateless]):
         self._files = GuardedFiles(Guarded(asset.name, asset.paths) for asset in config.assets)
         self._decoys = {asset.name for asset in config.assets if asset.decoy}
 
-    def wants(self, event: Event) -> bool:
-        return _find(self._files, event) is not None
+    def wants(self, path: str) -> bool:
+        return self._files.find(path) is not None
 
     def observe(self, state: Stateless, enriched: EnrichedEvent) -> Iterable[Hit]:
-        asset = _find(self._files, enriched.event)
-        if (
-            asset is None
-            or enriched.event.file is None
-            or enriched.is_entry
-            or enriched.event.status_detail == "ENOENT"
-        ):
+        file = enriched.event.file
+        asset = self._files.find(file.path) if file is not None and file.path else None
+        if asset is None or file is None or enriched.is_entry or enriched.event.status_detail == "ENOENT":
             return ()
-        what = f"the {'decoy' if asset.name in self._decoys else 'asset'} {asset.name} ({enriched.event.file.path})"
+        what = f"the {'decoy' if asset.name in self._decoys else 'asset'} {asset.name} ({file.path})"
         if enriched.failed:
             return [Hit(ASSET_TOUCHED, asset.name, f"{enriched.actor} was refused {what}", Severity.LOW)]
         response = Response(
@@ -66,7 +62,3 @@ class AssetTouched(Detector[Stateless]):
             if any(entry.covers(None, name, None) for name in names)
         ]
         return tuple(dict.fromkeys(allowed))[-MAX_RESOLVED:]
-
-
-def _find(files: GuardedFiles, event: Event) -> Guarded | None:
-    return files.find(event.file.path) if event.file is not None and event.file.path else None

@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from sandlatch.detections.enriched import EnrichedEvent
 from sandlatch.schemas.config import Config
-from sandlatch.schemas.event import Event, Kind
+from sandlatch.schemas.event import Kind
 from sandlatch.schemas.findings import Hit, Signature
 from sandlatch.schemas.objects import Shape
 
@@ -37,11 +37,8 @@ class Detector(ABC, Generic[S]):
     def __init__(self, config: Config) -> None:
         self.config = config
 
-    def wants(self, event: Event) -> bool:
-        """Ask to be shown every read of this event's file. Other reads are shown only where `tracks` asks.
-
-        The answer is remembered by the file's path, so it may depend on nothing else.
-        """
+    def wants(self, path: str) -> bool:
+        """Ask to be shown every read of a file. Other reads are shown only where `tracks` asks."""
         return False
 
     def tracks(self, state: S, path: str) -> bool:

@@ -30,7 +30,7 @@ from sandlatch.detections.detectors.secret_verdicts import Verdict, verdict_of
 from sandlatch.detections.enriched import EnrichedEvent, Remote
 from sandlatch.detections.identity import library_of
 from sandlatch.schemas.config import Config
-from sandlatch.schemas.event import DENIED, Event, Kind
+from sandlatch.schemas.event import DENIED, Kind
 from sandlatch.schemas.findings import Action, Basis, Hit, Signature
 from sandlatch.schemas.names import join_host_port
 from sandlatch.schemas.objects import Severity
@@ -74,10 +74,7 @@ class Exfiltration(Detector[ExfiltrationState]):
         self._files = SecretFiles(config)
         self._tracker = SecretTracker(self._files)
 
-    def wants(self, event: Event) -> bool:
-        path = event.file.path if event.file is not None else None
-        if not path:
-            return False
+    def wants(self, path: str) -> bool:
         return library_of(path) is not None or (self._files.may_be_named_in(path) and bool(self._files.kind_of(path)))
 
     def tracks(self, state: ExfiltrationState, path: str) -> bool:

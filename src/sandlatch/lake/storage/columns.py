@@ -6,7 +6,6 @@ None where the group does not apply; Arrow turns a list of those into columns wi
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
@@ -246,16 +245,26 @@ def _if_it_fits(value: object, field: pa.Field) -> object:
         return None
 
 
-def text_array(texts: Sequence[bytes]) -> pa.Array:
-    """Arrow's own conversion would check that JSON is UTF-8, and copy it again each time that its buffer grew."""
-    offsets = np.fromiter(accumulate(map(len, texts), initial=0), np.int32, len(texts) + 1)
-    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
+class TextColumn:
+    """Builds an array of text in one buffer. Arrow's own conversion would check that JSON is UTF-8, and copy it."""
+
+    def __init__(self, texts: Sequence[bytes] = ()) -> None:
+        self._data, self._sizes = bytearray(), [0]
+        self.extend(texts)
+
+    def extend(self, texts: Sequence[bytes]) -> None:
+        self._data += b"".join(texts)
+        self._sizes += map(len, texts)
+
+    def array(self) -> pa.Array:
+        offsets = np.cumsum(np.fromiter(self._sizes, np.int32), dtype=np.int32)
+        return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(self._data))
 
 
-def with_time(columns: dict[str, pa.Array], records: pa.Array) -> pa.Table:
+def with_time(columns: dict[str, pa.Array], records: TextColumn) -> pa.Table:
     """Give any table the columns that all have: `uid` and `time` first, and the whole record last."""
     time = pc.divide(columns["time_ns"], _NANOSECONDS_A_TICK).cast(TIME)
-    return pa.table({"uid": columns["uid"], "time": time, **columns, "record": records})
+    return pa.table({"uid": columns["uid"], "time": time, **columns, "record": records.array()})
 
 
 class EventRows:

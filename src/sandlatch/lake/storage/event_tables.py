@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from sandlatch.lake.storage.columns import EventRows, text_array, with_time
+from sandlatch.lake.storage.columns import EventRows, TextColumn, with_time
 from sandlatch.lake.storage.run_rows import RunRows, header_pieces
 from sandlatch.schemas.event import Event, encode
 from sandlatch.schemas.event_runs import EventRun, Events, weight_of
@@ -36,7 +36,7 @@ class _Chunk:
         """For each single event, its place in `_firsts`. For a run that of its header, inverted and so negative."""
         self._sizes: list[int] = []
         self._runs = RunRows()
-        self._records: list[bytes] = []
+        self._records = TextColumn()
 
     def add(self, records: Sequence[Events]) -> None:
         firsts: list[Event] = []
@@ -46,19 +46,19 @@ class _Chunk:
                 if (shared := self._headers.get(key := encode(record.header))) is None:
                     shared = self._headers[key] = before + len(firsts), header_pieces(event := record.event(0))
                     firsts.append(event)
-                self._records += self._runs.add(record, shared[1])
+                self._records.extend(self._runs.add(record, shared[1]))
                 self._places.append(~shared[0])
                 self._sizes.append(len(record.uids))
             else:
                 event, encoded = encodable(record)
-                self._records.append(encoded)
+                self._records.extend([encoded])
                 self._places.append(before + len(firsts))
                 self._sizes.append(1)
                 firsts.append(event)
         self._firsts.add(firsts)
 
     def table(self) -> pa.Table:
-        columns, records = self._firsts.columns(), text_array(self._records)
+        columns, records = self._firsts.columns(), self._records
         if not self._headers:
             return with_time(columns, records)
         places, own = np.repeat(np.array(self._places, np.int32), self._sizes), self._runs.columns()

@@ -1,14 +1,14 @@
 """The columns in which a run's events differ, and their JSON. Each distinct call and header is worked out once."""
 
 from functools import partial
-from operator import add, itemgetter
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from sandlatch.lake.storage.columns import NUMBER, TEXT, text_array, to_columns
+from sandlatch.lake.storage.columns import NUMBER, TEXT, to_columns
 from sandlatch.schemas.cache import Cache
 from sandlatch.schemas.event import Event, encode
 from sandlatch.schemas.event_runs import MAX_CACHED_CALLS, Call, EventRun, RunHeader
@@ -32,7 +32,7 @@ def _row_of(header: RunHeader, call: Call) -> _CallRow:
     event = header.event(call, 0, "")
     event.time = event.metadata = event.unmapped.time_ns = _GAP
     pieces = encode(event).replace(b"%", b"%%").split(b"\0")
-    form = b"".join(map(add, pieces, _GAPS))
+    form = b"".join(piece + gap for piece, gap in zip(pieces, _GAPS, strict=True))
     access = None if call.path is None else call.access
     values = call.class_uid, call.activity_id, call.status_id, call.kind, call.syscall, access, call.status_detail
     return msgspec.msgpack.encode(values), call.path, form
@@ -64,7 +64,7 @@ class RunRows:
         ]
 
     def columns(self) -> dict[str, pa.Array]:
-        common = text_array(list(map(itemgetter(0), self._calls))).view(pa.binary()).dictionary_encode()
+        common = pa.array(list(map(itemgetter(0), self._calls)), pa.binary()).dictionary_encode()
         values = list(map(tuple, map(msgspec.msgpack.decode, common.dictionary.to_pylist())))
         return {name: column.take(common.indices) for name, column in to_columns(values, _COMMON_COLUMNS).items()} | {
             "uid": pa.array(self._uids, TEXT),

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sandlatch.lake.storage.columns import FLAG, NUMBER, TAGS, TEXT, TEXTS, TIME, Row, text_array, to_columns, with_time
+from sandlatch.lake.storage.columns import FLAG, NUMBER, TAGS, TEXT, TEXTS, TIME, Row, TextColumn, to_columns, with_time
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
 from sandlatch.schemas.objects import FindingInfo, Metadata, Shape
@@ -50,7 +50,7 @@ class Table:
         return tuple([get(record) for get in self._getters])
 
     def build(self, rows: Sequence[Row], records: Sequence[bytes]) -> pa.Table:
-        return with_time(to_columns(rows, self._shape), text_array(records))
+        return with_time(to_columns(rows, self._shape), TextColumn(records))
 
 
 def _attributes(column_type: pa.DataType, *names: str) -> list[Column]:

@@ -57,7 +57,10 @@ class LoggedQueues(EncodedQueues[Item]):
 
 
 class CachedQueues(LoggedQueues[Item]):
-    """Keeps each item's object as well, which saves decoding it. `take` then gives that, and not a copy."""
+    """Keeps each item's object as well, which saves decoding it. `take` then gives that, and not a copy.
+
+    `size` counts only the encoded form, so these queues take several times that in memory.
+    """
 
     def __init__(self, change_log: Any, decode: Callable[[bytes], Item]) -> None:
         super().__init__(change_log, decode)

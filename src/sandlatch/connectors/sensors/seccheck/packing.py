@@ -32,7 +32,7 @@ MAX_PACKET_BYTES = 1024
 """A longer message is neither remembered nor packed."""
 
 _OPEN, _EXECVE = Point.OPEN, Point.EXECVE
-_REPEATABLE = frozenset({Point.OPEN, Point.CLOSE, Point.READ, Point.WRITE, Point.MMAP, Point.FCNTL})
+_ON_A_DESCRIPTOR = frozenset({Point.CLOSE, Point.READ, Point.WRITE, Point.MMAP})
 """Their mapping neither reads nor changes the sandbox's tables, unless a descriptor is a socket."""
 _HEADER_SIZE, _CONTEXT_TAG, _TIME_TAG = b"\x08\x00", 0x0A, 0x08
 _LOW_BYTES, _HIGH_BYTES = 4, 5
@@ -45,7 +45,7 @@ _BYTE_0, _BYTE_1, _BYTE_2, _BYTE_3 = (
 _EARLIEST_NS = 1 << 57
 """In 1974. The normaliser shifts a time from an unset clock."""
 
-KnownCalls = dict[tuple[int, bytes], tuple[Call, bytes, tuple[int | None, int | None], bytes | None]]
+KnownCalls = dict[tuple[int, bytes], tuple[Call, bytes, tuple[int | None, ...], bytes | None]]
 """By point and bytes: a call, the end of its identity, its descriptors, and the folder that its path was resolved in.
 
 Streams that are redacted alike may share one.
@@ -177,12 +177,12 @@ class RunPacker:
         calls.append(call)
         if message.returned is not None and message.point != _EXECVE:
             self._remember_thread(thread_key, header, message, draft)
-        if _is_repeatable(message):
+        if (descriptors := _descriptors_of(message, call)) is not None:
             if len(self._calls) >= MAX_CACHED_CALLS:
                 self._calls.clear()
             folder = None if message.args.get("pathname", "/").startswith("/") else message.context.cwd
             identity_end = canonical_of(draft.identity[ORIGIN_FIELDS:])[1:]
-            self._calls[point, packet[layout.call_at :]] = call, identity_end, (message.args["fd"], call.fd), folder
+            self._calls[point, packet[layout.call_at :]] = call, identity_end, descriptors, folder
         return True
 
     def _remember_thread(self, key: bytes, header: RunHeader, message: SecCheckMessage, draft: Draft) -> None:
@@ -196,11 +196,20 @@ class RunPacker:
             self._threads[key] = _KnownThread(header, form, message.context.cwd, task.pid, state)
 
 
-def _is_repeatable(message: SecCheckMessage) -> bool:
-    """With no path for a descriptor, only the sandbox's tables say whether it is a socket."""
-    if message.point == _OPEN or message.point not in _REPEATABLE:
-        return message.point == _OPEN
-    return bool(path := message.args["fd_path"]) and not path.startswith("socket:")
+def _descriptors_of(message: SecCheckMessage, call: Call) -> tuple[int | None, ...] | None:
+    """Those that must not be sockets for a message to map the same way again. None if it may not in any case.
+
+    With no path for a descriptor, only the sandbox's tables say whether it is a socket.
+    """
+    if message.point == Point.FCNTL:  # one that duplicates a descriptor is in no run, and the others touch no table
+        return ()
+    if message.point == _OPEN or (message.point in _ON_A_DESCRIPTOR and _is_a_file(message.args["fd_path"])):
+        return message.args["fd"], call.fd
+    return None
+
+
+def _is_a_file(fd_path: str) -> bool:
+    return bool(fd_path) and not fd_path.startswith("socket:")
 
 
 def _layout_of(packet: bytes) -> _Layout | None:

@@ -19,13 +19,13 @@ def container_id(text: str) -> str:
     return lower if _HEX.fullmatch(lower) else name
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=16384)
 def container_key(container: str) -> str:
     """The key that containers are compared on. A name that is not hex is kept whole, as names share prefixes."""
     return container[:CONTAINER_DIGITS] if _HEX.fullmatch(container) else container
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=16384)
 def address(text: str) -> str:
     """The canonical form of an IP address, with IPv4-mapped ones as plain IPv4. Raises ValueError."""
     parsed = ipaddress.ip_address(text.strip().strip("[]").partition("%")[0])

@@ -50,6 +50,7 @@ from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event, decode_event, encode
 from sandlatch.schemas.findings import PolicyUpdate
 from sandlatch.schemas.times import MILLISECOND, SECOND
+from sandlatch.service.outlet import PUBLISH_EVERY_S
 
 WORKLOADS = 1000
 ATTACKS = ("key-upload", "socket-shell") * 150
@@ -62,7 +63,6 @@ MEASURED_S = 2 * LATENESS_S
 """A whole swing of the load, which echoes after one lateness. It also holds the end of a model window."""
 FIRST_RATE, LEAST_RATE = 2000, 100
 BACKLOG_S = 1.5
-SEND_EVERY_S = 0.01
 
 
 class Traffic(NamedTuple):
@@ -157,7 +157,7 @@ class Load:
         due_ns = time.time_ns()
         end_ns = due_ns + seconds * SECOND
         while due_ns < end_ns:
-            events = [*map(decode_event, islice(lines, max(round(self.rate * SEND_EVERY_S), 1)))]
+            events = [*map(decode_event, islice(lines, max(round(self.rate * PUBLISH_EVERY_S), 1)))]
             for event in events:
                 due_ns += round(SECOND / self.rate)
                 event.unmapped.time_ns, event.time = due_ns, due_ns // MILLISECOND

@@ -29,6 +29,7 @@ from sandlatch.schemas.event_runs import (
     EventRun,
     Events,
     RunHeader,
+    coalesced,
     count_events,
     decode_run,
     expanded,
@@ -252,3 +253,30 @@ def test_what_the_early_lane_reported_settles_however_often_its_event_is_deliver
         items = [first] * copies
         items.insert(place, reported)
         assert next(in_order(items)) is reported
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_runs_that_came_in_pieces_are_joined_and_no_event_passes_another_of_its_sandbox(seed):
+    def pieces_of(container):
+        records = read(recording(*random_packets(seed)).replace(CONTAINER.encode(), container.encode()), Config(), True)
+        whole.extend(records := [each for each in records if isinstance(each, Events)])
+        for each in records:
+            yield from (each.part(at, at + 1) for at in range(each.size)) if isinstance(each, EventRun) else [each]
+
+    def events_of(records, container):
+        return [event for event in expanded(records) if event.unmapped.ids.container == container]
+
+    whole, containers = [], ("a" * 64, "b" * 64)
+    pieces = [piece for pair in zip(*map(pieces_of, containers), strict=False) for piece in pair]
+    joined = coalesced(pieces)
+    assert len(joined) <= len(whole) < len(pieces)
+    assert [events_of(joined, each) for each in containers] == [events_of(pieces, each) for each in containers]
+    assert all(decode_run(encode(each)) for each in joined if isinstance(each, EventRun))
+
+
+def test_no_run_is_joined_across_a_record_that_names_no_container():
+    opens = [syscall(7, 257, {4: -100, 6: "/a"}, result=3, time_ns=T0 + step) for step in range(2)]
+    [run] = read(recording(*opens), Config(), True)
+    pieces = [run.part(0, 1), Binding(binding=1, workload="a"), run.part(1)]
+    assert coalesced(pieces) == pieces
+    assert coalesced(pieces[::2]) == [run]

@@ -18,7 +18,7 @@ from sandlatch.kafka.rate_limit import Outgoing, RateLimiter
 from sandlatch.kafka.sender import Sender, is_permanent
 from sandlatch.kafka.spool import Spool
 from sandlatch.kafka.topics import Topic, create_topics
-from sandlatch.kafka.wire import BATCH_BYTES, KafkaMessage, Record, batched, in_format, message_of
+from sandlatch.kafka.wire import KafkaMessage, Record, batched, in_format, message_of
 from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.config.paths import state_folder
 from sandlatch.schemas.errors import SandlatchError
@@ -30,8 +30,6 @@ from sandlatch.schemas.uids import uid_of
 log = logging.getLogger(__name__)
 
 LINGER_S = 0.002
-EVENTS_EVERY_S = 0.04
-"""The least time between rounds that hold only events. A Kafka record costs the job as much as several events do."""
 BROKER_TIMEOUT_S = 5.0
 """How long the broker may take to answer before it counts as unreachable."""
 RETRY_S = 1.0
@@ -49,8 +47,6 @@ class Publisher:
         self._rate_limiter = RateLimiter(config.sandbox_rate)
         self._waiting: list[Outgoing] = []
         self._waiting_bytes = 0
-        self._is_urgent = False
-        self._round_s = 0.0
         self._marks: list[Future[None]] = []
         self._error: SandlatchError | None = None
         self._closing = threading.Event()
@@ -79,7 +75,6 @@ class Publisher:
                 raise self._error
             self._waiting += outgoing
             self._waiting_bytes += sum(len(each.message.value) for each in outgoing)
-            self._is_urgent |= self._waiting_bytes >= BATCH_BYTES or any(each.ids is None for each in outgoing)
             self._changed.notify_all()
 
     def mark(self) -> Future[None]:
@@ -126,15 +121,10 @@ class Publisher:
         if not (self.is_connected and self.spool):
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._marks or self._closing.is_set(), RETRY_S)
-                self._changed.wait_for(
-                    lambda: self._is_urgent or self._marks or self._closing.is_set(),
-                    self._round_s + EVENTS_EVERY_S - time.monotonic(),
-                )
             time.sleep(LINGER_S)
         with self._changed:
             taken = self._waiting, self._marks
             self._waiting, self._waiting_bytes, self._marks = [], 0, []
-            self._is_urgent, self._round_s = False, time.monotonic()
             self._changed.notify_all()
         return taken
 

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from operator import ge
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
@@ -18,6 +18,8 @@ from sandlatch.schemas.errors import BadRecordError
 from sandlatch.schemas.event import Class, Detail, Event, Ids, Kind, encode
 from sandlatch.schemas.objects import OCSF_VERSION, Actor, Device, Kernel, Metadata, Product, Shape, Tag, file_at
 from sandlatch.schemas.times import MILLISECOND, SECOND, checked_time
+
+T = TypeVar("T")
 
 EVENT_RUN_VERSION = 1
 MAX_RUN_EVENTS = 512
@@ -125,6 +127,14 @@ class EventRun(NamedTuple):
         times_ns, uids = list(compress(self.times_ns, wanted)), list(compress(self.uids, wanted))
         return EventRun(self.version, self.header, times_ns, uids, list(compress(self.calls, wanted)))
 
+    def joined(self, later: "EventRun") -> "EventRun | None":
+        """One run of both, if they can be one."""
+        follows = self.times_ns[-1] < later.times_ns[0] and later.times_ns[-1] <= self.times_ns[0] + MAX_RUN_NS
+        if not follows or self.size + later.size > MAX_RUN_EVENTS or self.header != later.header:
+            return None
+        times_ns, uids = self.times_ns + later.times_ns, self.uids + later.uids
+        return EventRun(self.version, self.header, times_ns, uids, self.calls + later.calls)
+
     def with_header(self, **changes: object) -> "EventRun":
         header = msgspec.structs.replace(self.header, **changes)
         return EventRun(self.version, header, self.times_ns, self.uids, self.calls)
@@ -169,6 +179,25 @@ def _header_bytes(header: RunHeader) -> int:
 def expanded(records: Iterable[Events]) -> Iterator[Event]:
     for record in records:
         yield from record.events() if isinstance(record, EventRun) else (record,)
+
+
+def coalesced(records: Iterable[T]) -> list[T | EventRun]:
+    """Join each run to the one before it from its container, unless another record might concern that container."""
+    kept: list[T | EventRun] = []
+    last_runs: dict[str | None, tuple[int, EventRun]] = {}
+    for record in records:
+        if isinstance(record, EventRun):
+            place, last = last_runs.get(container := record.header.ids.container, (0, None))
+            if last is not None and (joined := last.joined(record)):
+                kept[place], last_runs[container] = joined, (place, joined)
+                continue
+            last_runs[container] = len(kept), record
+        elif isinstance(record, Event) and record.unmapped.ids.container:
+            last_runs.pop(record.unmapped.ids.container, None)
+        else:
+            last_runs.clear()
+        kept.append(record)
+    return kept
 
 
 def count_events(records: Iterable[Events]) -> int:

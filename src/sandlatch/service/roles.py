@@ -3,10 +3,8 @@
 import asyncio
 import logging
 import threading
-from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from sandlatch.connectors.base import Output
 from sandlatch.connectors.live.base import Sink
 from sandlatch.kafka.connection import KafkaConnection
 from sandlatch.kafka.consumer import POLL_S, Consumer
@@ -20,68 +18,22 @@ from sandlatch.policy.service import PolicyService
 from sandlatch.schemas.binding import Binding
 from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.errors import SandlatchError
-from sandlatch.schemas.event_runs import weight_of
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
 from sandlatch.schemas.policy import Ack, Lease
 from sandlatch.service.additions import follow_additions
 from sandlatch.service.daemon import Daemon, lake_location
 from sandlatch.service.embedded_policy import open_enforcement
 from sandlatch.service.monitor import watch_flink
+from sandlatch.service.outlet import Outlet
 from sandlatch.service.packets import PacketEvidence
 from sandlatch.service.proxy.wiring import start_node_proxy, tell_proxy
 from sandlatch.service.streams import StreamMonitor
 
 log = logging.getLogger(__name__)
 
-MAX_UNPUBLISHED = 100_000
-
 _ROLES = ("connectors", "lake", "policy", "enforcer")
-_RECORDS_A_PUBLISH = 500
 _WATCH_EVERY_S = 1.0
 _RETRY_S = 2.0
-
-
-class Outlet:
-    """A `Sink` onto the topics. Publishing can block while the broker is away, so a thread does it."""
-
-    def __init__(self, publisher: Publisher) -> None:
-        self._publisher = publisher
-        self._waiting: deque[Output] = deque()
-        self._weight_in = self._weight_out = 0
-        """Two sums, so that each has one thread that changes it."""
-        self._news = asyncio.Event()
-        self._publishing = threading.Lock()
-
-    @property
-    def has_room(self) -> bool:
-        return self._weight_in - self._weight_out < MAX_UNPUBLISHED
-
-    def take(self, outputs: Sequence[Output]) -> None:
-        self._weight_in += sum(map(weight_of, outputs))
-        self._waiting += outputs
-        self._news.set()
-
-    async def sync(self) -> None:
-        await asyncio.to_thread(self._publish)
-        await asyncio.wrap_future(self._publisher.mark())
-
-    async def run(self) -> None:
-        try:
-            while True:
-                await self._news.wait()
-                self._news.clear()
-                await asyncio.to_thread(self._publish)
-        finally:
-            await self.sync()
-
-    def _publish(self) -> None:
-        with self._publishing:
-            left = len(self._waiting)
-            while count := min(left, _RECORDS_A_PUBLISH):
-                records = [self._waiting.popleft() for _ in range(count)]
-                self._weight_out += sum(map(weight_of, records))
-                self._publisher.publish(*records)
-                left -= count
 
 
 async def start_roles(process: Daemon, kafka: KafkaConfig, roles: Collection[str]) -> Sink | None:

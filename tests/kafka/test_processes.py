@@ -65,3 +65,7 @@ def test_what_is_missing_is_named_with_how_to_install_it(tmp_path, monkeypatch, 
     monkeypatch.setitem(sysconfig.get_config_vars(), "LIBDIR", str(tmp_path))
     with pytest.raises(SandlatchError, match=advice):
         need()
+
+
+def test_a_port_is_not_given_out_again_before_it_can_be_used():
+    assert len({port for _ in range(500) for port in free_ports(2)}) == 1000

@@ -4,7 +4,6 @@ Import the `cluster` fixture into a test module to use it.
 """
 
 import secrets
-import socket
 import ssl
 import subprocess
 import time
@@ -18,14 +17,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from sandlatch.connectors.kubernetes_api import resource_path
 from sandlatch.enforcers.manifests import CILIUM, KYVERNO, TETRAGON
+from sandlatch.kafka.processes import free_ports
 from tests.support.world import ROOT, SHARED, program
 
 NAMESPACE = "sandboxes"
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def wait_for(probe, what, timeout_s=120):

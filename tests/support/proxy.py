@@ -20,6 +20,7 @@ from pathlib import Path
 from sandlatch.connectors.sensors.seccheck import HANDSHAKE
 from sandlatch.connectors.sensors.seccheck.wire import Point
 from tests.support.kafka import eventually
+from tests.support.kubernetes import free_port
 from tests.support.live import BINDINGS, DECOY, Run
 from tests.support.seccheck import packet, sockaddr, syscall
 from tests.support.world import ROOT, unavailable
@@ -33,11 +34,6 @@ DECOY_KEY = dummy(40, "decoy")
 DECOY_CONTENT = f"[default]\nregion = eu-west-1\naws_secret_access_key = {DECOY_KEY}\n"
 GITHUB_TOKEN = "ghp_" + dummy(36, "github")
 _ADDRESSES = (f"127.0.{number // 250 + 1}.{number % 250 + 1}" for number in itertools.count())
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
 
 
 def proxy_settings(folder, port, **proxy):

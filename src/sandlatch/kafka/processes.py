@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -24,6 +25,8 @@ _STOP_TIMEOUT_S = 30
 # The parent holds the only writing end of standard input. However it ends, even by SIGKILL, the read returns and
 # takes the process group down. The server itself replaces the shell, and so keeps the pid that the parent knows.
 _DIE_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
+
+_given_ports: deque[int] = deque(maxlen=1024)
 
 
 class Child:
@@ -103,8 +106,14 @@ def class_path(jars: Iterable[Path]) -> list[str]:
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+    """Ports on loopback. None is from a recent call, whose caller may have yet to listen on it."""
+    ports: list[int] = []
+    while len(ports) < count:
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            if (port := probe.getsockname()[1]) not in _given_ports:
+                _given_ports.append(port)
+                ports.append(port)
+    return ports
 
 
 def is_listening(port: int) -> bool:

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.gate import frozen
 from tests.support.kafka import eventually
+from tests.support.kubernetes import free_port
 from tests.support.live import DECOY, bearer, tags
 from tests.support.proxy import (
     DECOY_CONTENT,
@@ -21,7 +22,6 @@ from tests.support.proxy import (
     Receiver,
     answer,
     ask,
-    free_port,
     ok,
     proxied_fleet,
 )

@@ -126,7 +126,7 @@ class BackgroundLake:
                 self._urgent_flush_due_s = time.monotonic() + URGENT_FLUSH_EVERY_S
             try:
                 await self._write(LakeWriter.flush if must_flush else LakeWriter.maintain)
-            except SandlatchError as error:  # health has it, and any other may pass
+            except SandlatchError as error:  # health has it, and the write is tried again unless the writer is gone
                 if isinstance(error.__cause__, WorkerKilledError):
                     raise
 
@@ -158,6 +158,7 @@ class BackgroundLake:
 
 
 def _decoded(records: Iterable[Record | bytes]) -> Iterator[Record]:
+    """An event that cannot be read back is kept whole in a reject, since it is redacted already."""
     for each in records:
         if not isinstance(each, bytes):
             yield each
@@ -165,7 +166,7 @@ def _decoded(records: Iterable[Record | bytes]) -> Iterator[Record]:
         try:
             yield decode_run(each) if each.startswith(b"[") else decode_event(each)
         except (ValueError, msgspec.DecodeError) as error:
-            yield Reject(REJECT_VERSION, uid_of_bytes(each), "lake", "an event", str(error), "")
+            yield Reject(REJECT_VERSION, uid_of_bytes(each), "lake", "an event", str(error), each.decode())
 
 
 def _is_urgent(record: Record) -> bool:

@@ -10,6 +10,7 @@ import asyncio
 import gc
 import json
 import os
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -210,6 +211,7 @@ def held(metrics: Metrics, policy: PolicyService) -> str:
     series = [line for line in metrics.prometheus_text().decode().splitlines() if line.startswith("sandlatch_state_")]
     sizes = {line.split('kind="')[1].split('"')[0]: int(float(line.split()[-1])) for line in series}
     sizes["policy_rows"] = sum(map(len, policy.engine.state.tables()))
+    sizes["python_blocks"] = sys.getallocatedblocks()
     return " ".join(f"{kind}={size}" for kind, size in sizes.items() if size)
 
 

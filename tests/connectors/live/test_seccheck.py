@@ -14,7 +14,7 @@ from sandlatch.schemas.config.redaction import RedactionConfig
 from sandlatch.schemas.config.sources import SecCheckSource
 from sandlatch.schemas.event import Kind
 from tests.support.live import Collector
-from tests.support.seccheck import syscall
+from tests.support.seccheck import CONTAINER, sockaddr, syscall
 
 LOUD, QUIET = "a" * 64, "b" * 64
 
@@ -95,3 +95,50 @@ def test_the_source_does_not_run_on_without_its_reader_thread(monkeypatch):
 
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.raises(ZeroDivisionError):
         asyncio.run(scenario(Path(folder) / "socket"))
+
+
+def sendto(fd=3, *, result=None, destination=0, **context):
+    return syscall(Point.RAW, 44, {5: fd, 7: 100, 9: destination}, result=result, **context)
+
+
+OPEN = syscall(Point.OPEN, 257, {6: "/home/agent/key"}, result=5)
+RETURNED = sendto(result=100)
+HELD_PACKETS = {
+    "a send that repeats the last": ([RETURNED], [sendto(), RETURNED], 2),
+    "the same, before it has returned": ([RETURNED], [sendto()], 1),
+    "a first send": ([], [sendto(), RETURNED], 1),
+    "after a read that is judged": ([RETURNED, OPEN], [sendto(), RETURNED], 1),
+    "after a read that is not yet judged": ([RETURNED], [OPEN, sendto(), RETURNED], 1),
+    "before a read": ([RETURNED], [sendto(), OPEN], 0),
+    "after a send that is not yet judged": ([sendto()], [RETURNED, sendto()], 0),
+    "on another socket": ([RETURNED], [sendto(4), sendto(4, result=100)], 1),
+    "by another process": ([RETURNED], [sendto(pid=2), sendto(pid=2, result=100)], 1),
+    "to a destination of its own": ([RETURNED], [sendto(destination=4096), RETURNED], 1),
+    "after a drop": ([RETURNED], [sendto(dropped=1), sendto(dropped=1, result=100)], 0),
+}
+
+
+@pytest.mark.parametrize(("judged", "new", "deferred"), HELD_PACKETS.values(), ids=HELD_PACKETS)
+def test_a_held_packet_waits_for_every_message_that_could_say_something_new(judged, new, deferred):
+    connects = [
+        syscall(Point.CONNECT, 42, {4: fd, 5: f"socket:[{fd}]", 6: sockaddr("192.0.2.1", 443)}) for fd in (3, 4)
+    ]
+    feed = Feed(SecCheckSource(type="seccheck"), RedactionConfig(), Collector())
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock,
+    ):
+        receiver = seccheck.SecCheckSocket(Path(folder) / "socket", "node-1", feed, gated=True)
+        sock.connect(str(receiver.path))
+        receiver._accept()
+        for message in (HANDSHAKE, *connects, *judged):
+            sock.send(message)
+        connection = receiver.connection_of(CONTAINER)
+        asyncio.run(receiver._map_all(wait_for_room=False))
+        for message in new:
+            sock.send(message)
+        assert receiver.catch_up(connection).is_mapped
+        assert list(connection.queue) == new[len(new) - deferred :]
+        sock.recv(len(HANDSHAKE))
+        sock.close()
+        asyncio.run(receiver._close())

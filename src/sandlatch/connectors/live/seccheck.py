@@ -139,8 +139,9 @@ class SecCheckSocket:
             is_empty = self._receive(connection)
             end_bytes = connection.received_bytes + (0 if is_empty else connection.unread_bytes())
             needed = len(connection.queue)
-            if needed and is_empty and connection.ends_with_a_returned_send():
-                needed, end_bytes = needed - 1, end_bytes - len(connection.queue[-1])
+            for _ in range(connection.count_deferrable() if needed and is_empty else 0):
+                needed -= 1
+                end_bytes -= len(connection.queue[needed])
         if 0 < needed <= 2 * _PACKETS_A_ROUND and self._feed.sink.has_room:
             self._map_some(connection, needed)
         if connection.queue or connection.is_over or connection.is_paused:
@@ -257,7 +258,8 @@ class SecCheckSocket:
                 drafts, problem = [], reason_for(error)
             before, taken, mapped = taken, len(packets) - length_hint(rest), mapped + 1
             connection.mapped += taken - before
-            connection.other_than_sends += taken - before - _is_a_send(drafts)
+            connection.last_send = _send_of(drafts)
+            connection.other_than_sends += taken - before - (connection.last_send is not None)
             if problem is not None:
                 decoded += (*packer.take(), *_rejected(connection, problem))
             connection.is_from_start |= not connection.containers and packets[taken - 1][2:4] == _START
@@ -326,10 +328,12 @@ class SecCheckSocket:
                 connection.socket.close()
 
 
-def _is_a_send(mapped: list[Draft]) -> bool:
-    """Whether a message was a write to a network socket."""
+def _send_of(mapped: list[Draft]) -> tuple[int | None, int | None] | None:
+    """The process and the descriptor, if a message was a write to a network socket."""
     event = mapped[0].event if mapped else None
-    return bool(event and event.unmapped.kind is Kind.SEND and event.dst_endpoint and event.dst_endpoint.ip)
+    if event and event.unmapped.kind is Kind.SEND and event.dst_endpoint and event.dst_endpoint.ip:
+        return event.subject.pid if event.subject else None, event.unmapped.fd
+    return None
 
 
 def _rejected(connection: SandboxConnection, reason: str) -> list[Unreadable]:

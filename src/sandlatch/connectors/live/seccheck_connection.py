@@ -19,7 +19,7 @@ from typing import NamedTuple
 from sandlatch.connectors.live import sockets
 from sandlatch.connectors.sensors.seccheck import HANDSHAKE, MAX_PACKET_BYTES, SecCheckStream
 from sandlatch.connectors.sensors.seccheck.packing import RunPacker
-from sandlatch.connectors.sensors.seccheck.wire import MessageDecoder, Point
+from sandlatch.connectors.sensors.seccheck.wire import MessageDecoder, Point, SecCheckMessage
 from sandlatch.schemas.cache import Cache
 
 PACKET_OVERHEAD_BYTES = 48
@@ -52,6 +52,8 @@ class SandboxConnection:
         self.mapped_bytes = self.mapped = self.shed_reported = self.rejects = 0
         self.other_than_sends = 0
         """How many of the mapped messages are of anything but a write to a network socket."""
+        self.last_send: tuple[int | None, int | None] | None = None
+        """The process and descriptor of the last mapped message, if that is such a write."""
         self.next_report_s = 0.0
         self.containers: list[str] = []
         self.is_from_start = False
@@ -103,25 +105,36 @@ class SandboxConnection:
         self.received_bytes += sum(map(len, packets))
         self.received += len(packets)
 
-    def ends_with_a_returned_send(self) -> bool:
-        """Whether the last message in the queue need not delay a packet: the exit of a send that shows no new drop.
+    def count_deferrable(self) -> int:
+        """How many messages at the end of the queue need not delay a packet. They are mostly that packet's own.
 
-        It is mostly that packet's own, and adds only a count of bytes to the call's entry.
+        The exit of a send adds only a count of bytes to its entry. And an entry says nothing new if it repeats
+        `last_send`, with nothing between the two.
         """
-        last = self.queue[-1]
-        if int.from_bytes(last[2:4], "little") != Point.RAW:
-            return False
-        try:
-            message = self._decoder.decode(last)
-        except ValueError:
-            return False
-        return bool(message.returned) and message.name in _SENDS and not message.dropped
+        last = self._send_in(self.queue[-1])
+        count = int(last is not None and bool(last.returned))
+        if len(self.queue) != count + 1 or self.last_send is None:
+            return count
+        entry = self._send_in(self.queue[0]) if count else last
+        if entry is None or entry.returned or entry.name != "sendto" or entry.args["arg5"]:  # it names a destination
+            return count
+        return count + (self.last_send == (entry.context.pid, entry.args["arg1"]))
 
     def unread_bytes(self) -> int:
         return _ioctl(self.socket, termios.FIONREAD)
 
     def note_gap(self, how: str) -> None:
         self.gap = self.gap or how
+
+    def _send_in(self, packet: bytes) -> SecCheckMessage | None:
+        """The entry or exit of a send, unless it shows a drop."""
+        if int.from_bytes(packet[2:4], "little") != Point.RAW:
+            return None
+        try:
+            message = self._decoder.decode(packet)
+        except ValueError:
+            return None
+        return message if message.name in _SENDS and not message.dropped else None
 
     def _admit(self, packets: list[bytes], limit: float) -> None:
         size = sum(map(len, packets)) + PACKET_OVERHEAD_BYTES * len(packets)

@@ -9,6 +9,7 @@ import pytest
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.detections.rules import RuleSet
 from sandlatch.engine.workload import WorkloadStage
+from sandlatch.lake.storage.reader import Lake
 from sandlatch.lake.storage.writer import LakeWriter
 from sandlatch.pipelines.embedded.runner import MAX_CHARS_ON_THE_LOOP, MAX_LONG_EVENTS, EmbeddedRunner
 from sandlatch.pipelines.health import Health
@@ -128,3 +129,23 @@ async def test_an_alert_from_before_its_binding_is_retracted_after_a_crash(tmp_p
     await runner.tick()
     await lake.close()
     assert statuses == {"b" * 12: 3, "quiet": 1}
+
+
+@pytest.mark.parametrize("waited_ns", [SECOND // 8, SECOND // 2])
+@in_a_loop
+async def test_every_call_of_a_run_shows_before_it_settles_and_only_once_afterwards(tmp_path, monkeypatch, waited_ns):
+    async def stored():
+        await lake.flush()
+        return sorted(Lake(tmp_path / "lake").column("SELECT file_path FROM events"))
+
+    config, paths = Config(**DECOY_SETTINGS), ["/usr/lib/a.so", "/decoy", "/usr/lib/b.so"]
+    lake = background_lake(LakeWriter(tmp_path / "lake", config.lake))
+    runner = EmbeddedRunner(SettingsReloader(config), tmp_path, lake, Health(), lambda _: None)
+    monkeypatch.setattr(time, "time_ns", lambda: T0 + waited_ns)
+    runner.take([Binding(binding=1, workload="a", containers="a" * 64)])
+    runner.take(sandbox_reads("a" * 64, paths, T0, in_runs=True))
+    assert await stored() == sorted(paths)
+    monkeypatch.setattr(time, "time_ns", lambda: T0 + 5 * MINUTE)
+    await runner.tick()
+    assert await stored() == sorted(paths)
+    await lake.close()

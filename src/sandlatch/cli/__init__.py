@@ -3,6 +3,7 @@
 Every command module is imported to build `--help`, so each imports what is slow to load only inside its commands.
 """
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -17,6 +18,8 @@ from sandlatch.schemas.errors import SandlatchError
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
+_ALLOCATIONS_A_COLLECTION = 100_000
+"""At Python's default, a tenth of the start-up goes on searching what is being imported for garbage."""
 
 
 def _print_version(asked: bool) -> None:
@@ -56,6 +59,7 @@ def tune_libraries() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     tune_libraries()
     try:
         build_app()(prog_name="sandlatch")

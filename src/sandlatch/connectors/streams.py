@@ -135,12 +135,13 @@ class LineSplitter:
             self.unfinished += first
         if not newline:
             return
-        whole, newline, last = rest.rpartition(b"\n")
-        number, line, self.unfinished = self.count + 1, bytes(self.unfinished), bytearray(last)
-        self.count = number + rest.count(b"\n")
+        whole = rest[: (end := rest.rfind(b"\n") + 1)]
+        number, line, self.unfinished = self.count + 1, bytes(self.unfinished), bytearray(rest[end:])
+        # A flood of blank lines costs next to nothing. `readlines` is several times as fast as `split` on long ones.
+        lines = [] if whole.isspace() else [each[:-1] for each in io.BytesIO(whole).readlines()]
+        self.count = number + (len(lines) or whole.count(b"\n"))
         yield number, line
-        if newline and not whole.isspace():  # a flood of blank lines costs next to nothing
-            yield from enumerate(whole.split(b"\n"), number + 1)
+        yield from enumerate(lines, number + 1)
 
     def flush(self) -> list[tuple[int, bytes]]:
         """Take the last line, if there is one with no newline."""

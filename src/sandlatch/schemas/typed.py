@@ -1,7 +1,10 @@
 """The base and field types of everything that people type: configuration, bindings and rules."""
 
+import ast
 import difflib
+import inspect
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -26,9 +29,26 @@ class Typed(pydantic.BaseModel):
         populate_by_name=True,
         str_strip_whitespace=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def descriptions(cls) -> dict[str, str]:
+        """The fields' docstrings. Pydantic can read them itself, but parses the source for that at every start."""
+        bodies = (ast.parse(inspect.getsource(base)).body[0] for base in reversed(cls.mro()) if issubclass(base, Typed))
+        return {
+            field.target.id: inspect.cleandoc(ast.literal_eval(after.value))
+            for body in bodies
+            for field, after in pairwise(ast.iter_child_nodes(body))
+            if isinstance(field, ast.AnnAssign) and isinstance(field.target, ast.Name) and isinstance(after, ast.Expr)
+        }
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
+        properties = handler.resolve_ref_schema(schema := handler(core_schema))["properties"]
+        for name, description in cls.descriptions().items():
+            properties[cls.model_fields[name].alias or name]["description"] = description
+        return schema
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -19,14 +19,7 @@ from sandlatch.engine.attribute import AttributeStage
 from sandlatch.engine.drivers import WorkloadDriver
 from sandlatch.engine.state import Results
 from sandlatch.pipelines.classifier.results import with_classifications
-from sandlatch.pipelines.replay.sorting import (
-    EncodedEvent,
-    ExternalSort,
-    SortedRun,
-    SortItem,
-    encoded_event,
-    merged,
-)
+from sandlatch.pipelines.replay.sorting import ExternalSort, SortedRun, SortItem, held_event, merged
 from sandlatch.pipelines.replay.summary import Summary
 from sandlatch.schemas.binding import Binding, Sighting
 from sandlatch.schemas.config import Config
@@ -64,7 +57,7 @@ class SortedInput:
 
     def events(self) -> Iterator[Events]:
         """The events in order of time. Deferred lines are left out, so give the first pass no open files."""
-        return (each.decoded() for each in merged(self.runs) if isinstance(each, EncodedEvent))
+        return (each.decoded() for each in merged(self.runs) if not isinstance(each, Deferred))
 
     def __len__(self) -> int:
         return sum(run.events for run in self.runs)
@@ -162,10 +155,10 @@ class SecondPass:
                 yield batch, each.time_ns - 1
                 batch, count, size = defaultdict(list), 0, 0
             events, last_ns = 1, each.time_ns
-            if isinstance(each, EncodedEvent):
+            if not isinstance(each, Deferred):
                 key, events = own_key(each.ids, each.time_ns), each.events
                 if events > 1 and own_key(each.ids, each.last_ns) != key:  # its container passed to another workload
-                    for part in map(encoded_event, expanded([each.decoded()])):
+                    for part in map(held_event, expanded([each.decoded()])):
                         if key := own_key(part.ids, part.time_ns):
                             batch[key].append(part)
                     continue
@@ -178,7 +171,7 @@ class SecondPass:
 
     def _settle(self, key: str, items: list[SortItem], watermark_ns: int) -> list[Window]:
         summary, matched = self.summary, Results()
-        scoped = chain.from_iterable(map(self._attribution.scoped, self._events(items)))
+        scoped = list(chain.from_iterable(map(self._attribution.scoped, self._events(items))))
         queued = (*self._later.pop(key, ()), *self.workloads.process_early(scoped, None, matched))
         enriched, later = runs.split_at(queued, watermark_ns)
         if later:
@@ -196,7 +189,7 @@ class SecondPass:
         return results.windows
 
     def _events(self, items: list[SortItem]) -> list[Events]:
-        events = [each.decoded() for each in items if isinstance(each, EncodedEvent)]
+        events = [each.decoded() for each in items if not isinstance(each, Deferred)]
         deferred = [each for each in items if isinstance(each, Deferred)]
         for descriptor, lines in groupby(deferred, attrgetter("descriptor")):
             for output in self.rereaders[descriptor].read(lines):

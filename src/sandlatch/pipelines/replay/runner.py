@@ -48,9 +48,10 @@ def replay(
     assignments = _assign_parts([each for each in numbered if each not in pipes], workers)
     with ExitStack() as stack:
         open_files = _open_largest(parts, stack)
+        sorters = [stack.enter_context(ExternalSort(may_hold=workers == 1)) for _ in range(workers + 1)]
         # This process is a worker of its own, for what cannot be shared: pipes, bindings and cohorts.
         own, *others = (
-            _Worker(assigned, number - 1, workers, stack.enter_context(ExternalSort()), open_files, lake, config, rules)
+            _Worker(assigned, number - 1, workers, sorters[number], open_files, lake, config, rules)
             for number, assigned in enumerate([pipes, *assignments])
         )
         dispatch = stack.enter_context(forked(others, _KILLED)) if workers > 1 else others[0].dispatch

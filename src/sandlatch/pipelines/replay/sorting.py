@@ -1,9 +1,10 @@
-"""An external sort of events by time: sorted runs in temporary files, and their merge."""
+"""An external sort of events by time: sorted runs in memory and in temporary files, and their merge."""
 
 import heapq
 import os
+import resource
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple, Self
@@ -15,6 +16,8 @@ from sandlatch.schemas.cache import Cache
 from sandlatch.schemas.event import Event, Ids
 from sandlatch.schemas.event_runs import MAX_CACHED_CALLS, Call, EventRun, Events, RunHeader
 
+HELD_KIB = 256 << 10
+"""Events stay in memory until the process has grown by this much. Storing them costs a twelfth of a replay."""
 RUN_EVENTS = 20_000
 RUN_BYTES = 64 * 2**20
 _BLOCK_BYTES = 256 * 2**10
@@ -44,7 +47,22 @@ class EncodedEvent(msgspec.Struct, array_like=True, gc=False, tag=0):
         return EventRun(version, _decode_header(header), times_ns, uids, list(map(_decode_call, calls)))
 
 
-SortItem = EncodedEvent | Deferred
+class HeldEvent(msgspec.Struct, gc=False):
+    """The same, for one that stays in memory."""
+
+    time_ns: int
+    ids: Ids
+    record: Events
+    events: int = 1
+    last_ns: int = 0
+    size: int = 0
+    """The further memory that `decoded` takes."""
+
+    def decoded(self) -> Events:
+        return self.record
+
+
+SortItem = EncodedEvent | HeldEvent | Deferred
 
 
 class SortedRun(NamedTuple):
@@ -54,10 +72,11 @@ class SortedRun(NamedTuple):
     first_ns: int
     last_ns: int
     events: int
+    held: Sequence[HeldEvent] = ()
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_block = msgspec.msgpack.Decoder(list[SortItem]).decode
+_decode_block = msgspec.msgpack.Decoder(list[EncodedEvent | Deferred]).decode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 _decode_run = msgspec.msgpack.Decoder(tuple[int, bytes, list[int], list[str], list[bytes]]).decode
 # Calls recur. Those that come back as the same objects cost far less to make, and to look up in each stage.
@@ -75,13 +94,24 @@ def encoded_event(event: Events) -> EncodedEvent:
     return EncodedEvent(times_ns[0], header.ids, encoded, len(uids), times_ns[-1])
 
 
-class ExternalSort:
-    """Writes sorted runs to an unnamed file, which a kill cannot leave behind. Processes forked later can read it."""
+def held_event(event: Events) -> HeldEvent:
+    if isinstance(event, EventRun):
+        return HeldEvent(event.times_ns[0], event.header.ids, event, len(event.uids), event.times_ns[-1])
+    return HeldEvent(event.unmapped.time_ns, event.unmapped.ids, event)
 
-    def __init__(self) -> None:
+
+class ExternalSort:
+    """Writes sorted runs to an unnamed file, which a kill cannot leave behind. Processes forked later can read it.
+
+    With `may_hold` the first events stay in memory instead. They can then be merged only once, and in this process.
+    """
+
+    def __init__(self, *, may_hold: bool = False) -> None:
+        self._may_hold, self._limit_kib = may_hold, _peak_kib() + HELD_KIB
+        self._held: list[HeldEvent] = []
         self._file = tempfile.TemporaryFile(prefix="sandlatch-")  # noqa: SIM115
         self._runs: list[SortedRun] = []
-        self._unsorted: list[SortItem] = []
+        self._unsorted: list[EncodedEvent | Deferred] = []
         self._bytes = 0
 
     def __enter__(self) -> Self:
@@ -92,6 +122,10 @@ class ExternalSort:
 
     def add(self, event: Events) -> None:
         """Raises ValueError or OverflowError for an event that cannot be encoded."""
+        if self._may_hold:
+            self._held.append(held_event(event))
+            self._may_hold = _peak_kib() < self._limit_kib
+            return
         self._unsorted.append(item := encoded_event(event))
         self._bytes += item.size
         if len(self._unsorted) >= RUN_EVENTS or self._bytes >= RUN_BYTES:
@@ -107,6 +141,9 @@ class ExternalSort:
         if self._unsorted:
             self._write_run()
         self._file.flush()
+        if held := sorted(self._held, key=_time_of):
+            events = sum(each.events for each in held)
+            return [SortedRun(-1, [], held[0].time_ns, held[-1].time_ns, events, held), *self._runs]
         return self._runs
 
     def _write_run(self) -> None:
@@ -121,6 +158,10 @@ class ExternalSort:
         self._unsorted, self._bytes = [], 0
 
 
+def _peak_kib() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def merged(runs: Iterable[SortedRun]) -> Iterator[SortItem]:
     """Merge runs by time. Those that do not overlap, as a sorted file's, are chained and cost the merge nothing."""
     chains: list[list[SortedRun]] = []
@@ -132,7 +173,8 @@ def merged(runs: Iterable[SortedRun]) -> Iterator[SortItem]:
     return heapq.merge(*(chain.from_iterable(_blocks(each)) for each in chains), key=_time_of)
 
 
-def _blocks(runs: list[SortedRun]) -> Iterator[list[SortItem]]:
+def _blocks(runs: list[SortedRun]) -> Iterator[Sequence[SortItem]]:
     for run in runs:
+        yield run.held
         for offset, size in run.blocks:
             yield _decode_block(os.pread(run.descriptor, size, offset))

@@ -74,12 +74,12 @@ def _as_typed(setting: Any, value: str) -> str:
     return f"`{str(setting).lower() if isinstance(setting, bool) else setting}`"
 
 
-def _meaning(field: FieldInfo) -> str:
-    text = " ".join((field.description or "").split()).replace("|", "\\|")
+def _meaning(model: type[Typed], name: str) -> str:
+    text = " ".join(model.descriptions().get(name, "").split()).replace("|", "\\|")
     return re.sub(r"\bdocs/([\w/-]+\.md)", r"[\1](../\1)", text)
 
 
-def _row(key: str, field: FieldInfo) -> str:
+def _row(key: str, field: FieldInfo, meaning: str) -> str:
     value = _value(field.rebuild_annotation())
     default = "required" if field.is_required() else _as_typed(field.get_default(call_default_factory=True), value)
     bounds = [
@@ -88,7 +88,7 @@ def _row(key: str, field: FieldInfo) -> str:
         for constraint in field.metadata
         if getattr(constraint, name, None)
     ]
-    return f"| `{key}` | {value}{''.join(bounds)} | {default} | {_meaning(field)} |\n"
+    return f"| `{key}` | {value}{''.join(bounds)} | {default} | {meaning} |\n"
 
 
 def _rows(model: type[Typed], prefix: str = "", skip: Iterable[str] = ()) -> Iterator[str]:
@@ -96,7 +96,7 @@ def _rows(model: type[Typed], prefix: str = "", skip: Iterable[str] = ()) -> Ite
         if name in skip:
             continue
         key = prefix + (field.alias or name)
-        yield _row(key, field)
+        yield _row(key, field, _meaning(model, name))
         is_a_section = name in Config.model_fields and field.annotation == Config.model_fields[name].annotation
         for inner in models_in(field.annotation):
             if inner is not Secret and not is_a_section:
@@ -110,7 +110,7 @@ def _step(field: FieldInfo) -> str:
 
 
 def _section(name: str, field: FieldInfo) -> Iterator[str]:
-    yield f"\n## {name}\n\n{_meaning(field)}\n"
+    yield f"\n## {name}\n\n{_meaning(Config, name)}\n"
     models = models_in(field.annotation)
     if name != "sources":
         yield from (f"\n{_HEADER}{''.join(_rows(model, name + _step(field)))}" for model in models)
@@ -118,7 +118,7 @@ def _section(name: str, field: FieldInfo) -> Iterator[str]:
     yield f"\n{_HEADER}{''.join(_rows(BaseSource, 'sources[].'))}"
     for model in models:
         kind = model.model_fields["type"]
-        yield f"\n### Source type {_value(kind.annotation)}\n\n{_meaning(kind)}\n"
+        yield f"\n### Source type {_value(kind.annotation)}\n\n{_meaning(model, 'type')}\n"
         yield f"\n{_HEADER}{''.join(_rows(model, skip=BaseSource.model_fields))}"
 
 

@@ -78,10 +78,16 @@ class WorkloadDriver(KeyedDriver[WorkloadStage, WorkloadState, EnrichedEvent]):
             else:
                 yield self._process_event(event, scope, arrival_ns, results)
 
-    def _process_event(self, event: Event, scope: Scope, arrival_ns: int | None, results: Results) -> EnrichedEvent:
+    def _process_event(
+        self, event: Event, scope: Scope, arrival_ns: int | None, results: Results, *, may_match: bool = True
+    ) -> EnrichedEvent:
+        """`may_match` is off for a run's event that only the early lane's detectors need."""
         enriched = None
         try:
-            enriched = self.stage.match_rules(event, scope, arrival_ns)
+            if may_match or arrival_ns is None:
+                enriched = self.stage.match_rules(event, scope, arrival_ns)
+            else:
+                enriched = EnrichedEvent(event, scope, time_ns := event.unmapped.time_ns, lag_ns=arrival_ns - time_ns)
             if arrival_ns is not None and not enriched.routine:
                 results.conclusions += self.stage.process_early(self._early_state(scope.key), enriched)
         except Exception as error:
@@ -102,7 +108,8 @@ class WorkloadDriver(KeyedDriver[WorkloadStage, WorkloadState, EnrichedEvent]):
             profiles += map(self.stage.profiles.__getitem__, run.calls)
             run.calls[:] = map(_call_of, profiles)
             for index in self.stage.screen_run(profiles, early_state):
-                enriched = self._process_event(run.event(index), scope, arrival_ns, results)
+                event, may_match = run.event(index), profiles[index].may_match
+                enriched = self._process_event(event, scope, arrival_ns, results, may_match=may_match)
                 if enriched.hits or enriched.early_hits:
                     alone[index] = enriched
         except Exception:  # the rest go one by one, so that only those that meet the fault are rejected

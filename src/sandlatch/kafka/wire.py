@@ -13,8 +13,8 @@ from sandlatch.schemas.binding import SIGHTING_VERSION, Binding, Sighting
 from sandlatch.schemas.config.kafka import KafkaConfig
 from sandlatch.schemas.destinations import Destination
 from sandlatch.schemas.errors import BadRecordError
-from sandlatch.schemas.event import Event, decode_event, encode
-from sandlatch.schemas.event_runs import EventRun, Events, decode_run
+from sandlatch.schemas.event import Event, encode
+from sandlatch.schemas.event_runs import EventRun, Events, coalesced, decode_events, decode_run
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate, decode_finding, decode_incident, decode_update
 from sandlatch.schemas.notices import NOTICE_VERSION, Additions, Overflow
 from sandlatch.schemas.policy import Ack, Decision, Lease, decode_ack, decode_decision, decode_lease
@@ -52,10 +52,10 @@ def message_of(record: Record, max_bytes: int) -> KafkaMessage:
     return size_checked(KafkaMessage(topic, key_of(key), value), max_bytes)
 
 
-def in_format(records: Iterable[T], config: KafkaConfig) -> Iterable[T | Event]:
-    """The records as the topics may hold them: with runs expanded, unless the configuration asks for them."""
+def in_format(records: Iterable[T], config: KafkaConfig) -> Iterable[T | Events]:
+    """The records as the topics may hold them: with runs expanded or, if the configuration asks for them, joined."""
     if config.event_format > 1:
-        return records
+        return coalesced(records)
     return (each for record in records for each in (record.events() if isinstance(record, EventRun) else [record]))
 
 
@@ -144,9 +144,8 @@ def reject_of(topic: Topic, position: str, line: bytes, reason: str) -> Reject:
 
 
 def _event(line: bytes) -> Events:
-    if line.startswith(b"["):
-        return decode_run(line)
-    event = decode_event(line)
+    if isinstance(event := decode_events(line), EventRun):
+        return event
     checked_time(event.unmapped.time_ns)
     if not event.metadata.uid:
         raise BadRecordError("metadata.uid is empty")
@@ -154,10 +153,11 @@ def _event(line: bytes) -> Events:
 
 
 def _raw_event(line: bytes) -> Events:
-    event = _event(line)
+    if isinstance(event := _event(line), EventRun):
+        # The engine sets the tags. Until then, a run's own would be copied with each of its events.
+        return event.with_header(tags=()) if event.header.tags else event
     msgspec.msgpack.encode(event)  # the engine's state is msgpack, which has no integer beyond 64 bits
-    # The engine sets the tags. Until then, a run's own would be copied with each of its events.
-    return event.with_header(tags=()) if isinstance(event, EventRun) and event.header.tags else event
+    return event
 
 
 def _event_or_overflow(line: bytes) -> Events | Overflow:

@@ -15,7 +15,7 @@ import msgspec
 
 from sandlatch.schemas.cache import Cache
 from sandlatch.schemas.errors import BadRecordError
-from sandlatch.schemas.event import Class, Detail, Event, Ids, Kind, encode
+from sandlatch.schemas.event import Class, Detail, Event, Ids, Kind, decode_event, encode
 from sandlatch.schemas.objects import OCSF_VERSION, Actor, Device, Kernel, Metadata, Product, Shape, Tag, file_at
 from sandlatch.schemas.times import MILLISECOND, SECOND, checked_time
 
@@ -26,7 +26,7 @@ MAX_RUN_EVENTS = 512
 MAX_RUN_NS = SECOND
 MAX_CALL_BYTES, MAX_HEADER_BYTES = 1536, 8192
 """As JSON, and without tags. Calls are cached, a header is repeated in each row, and a run must fit a Kafka record."""
-MAX_CACHED_CALLS = 32_768
+MAX_CACHED_CALLS, MAX_CACHED_HEADERS = 32_768, 1024
 _EVENTS_A_WEIGHT = 16
 
 _KINDS = frozenset({Kind.FILE, Kind.KERNEL, Kind.SOCKET})
@@ -182,7 +182,10 @@ def expanded(records: Iterable[Events]) -> Iterator[Event]:
 
 
 def coalesced(records: Iterable[T]) -> list[T | EventRun]:
-    """Join each run to the one before it from its container, unless another record might concern that container."""
+    """Join each run to the one before it from its container, unless another record might concern that container.
+
+    Containers may change places, as they may between sensors. Settling goes by time, so only the early lane can tell.
+    """
     kept: list[T | EventRun] = []
     last_runs: dict[str | None, tuple[int, EventRun]] = {}
     for record in records:
@@ -220,6 +223,11 @@ def tags_on(record: Events) -> Sequence[Tag]:
     return record.header.tags if isinstance(record, EventRun) else record.metadata.tags
 
 
+def workload_of(record: Events) -> str:
+    """Empty for a record that has none."""
+    return next((tag.value for tag in tags_on(record) if tag.name == "workload"), "")
+
+
 def with_tags(record: Events, tags: Sequence[Tag]) -> Events:
     """An event is changed in place, and a run is copied."""
     if isinstance(record, EventRun):
@@ -231,29 +239,41 @@ def with_tags(record: Events, tags: Sequence[Tag]) -> Events:
 def _checked_call(text: bytes) -> Call:
     if len(text) > MAX_CALL_BYTES:
         raise BadRecordError(_TOO_LARGE)
-    call = msgspec.json.decode(text, type=Call)
+    msgspec.msgpack.encode(call := msgspec.json.decode(text, type=Call))  # as state is, with integers of 64 bits
     if call.kind not in _KINDS:
         raise BadRecordError("a run holds only file, kernel and socket events")
     return call
 
 
+def _checked_header(text: bytes) -> RunHeader:
+    if _header_bytes(header := _decode_header(text)) > MAX_HEADER_BYTES:
+        raise BadRecordError(_TOO_LARGE)
+    msgspec.msgpack.encode(header)
+    return header
+
+
 _TOO_LARGE = f"a run's header may have {MAX_HEADER_BYTES} bytes, and each call {MAX_CALL_BYTES}"
-_decode = msgspec.json.Decoder(tuple[int, RunHeader, list[int], list[str], list[msgspec.Raw]]).decode
-_calls = Cache(_checked_call, MAX_CACHED_CALLS)
+_decode = msgspec.json.Decoder(tuple[int, msgspec.Raw, list[int], list[str], list[msgspec.Raw]]).decode
+_decode_header = msgspec.json.Decoder(RunHeader).decode
+_calls, _headers = Cache(_checked_call, MAX_CACHED_CALLS), Cache(_checked_header, MAX_CACHED_HEADERS)
+
+
+def decode_events(line: bytes) -> Events:
+    """Read an event or a run. Raises ValueError or OverflowError."""
+    return decode_run(line) if line.startswith(b"[") else decode_event(line)
 
 
 def decode_run(line: bytes) -> EventRun:
-    """Read a run that another process wrote. Raises ValueError."""
+    """Read a run that another process wrote. Raises ValueError or OverflowError."""
     if not line.startswith(b"[%d," % EVENT_RUN_VERSION):
         raise BadRecordError(f"this release reads only runs of format {EVENT_RUN_VERSION}; upgrade sandlatch")
-    version, header, times_ns, uids, calls = _decode(line)
+    version, text, times_ns, uids, calls = _decode(line)
     if not 0 < len(times_ns) == len(uids) == len(calls) <= MAX_RUN_EVENTS:
         raise BadRecordError(f"a run needs from 1 to {MAX_RUN_EVENTS} times, and as many uids and calls")
     span_ns = checked_time(times_ns[-1]) - checked_time(times_ns[0])
     if span_ns > MAX_RUN_NS or any(map(ge, times_ns, times_ns[1:])):
         raise BadRecordError("a run's times must rise, and span at most a second")
-    if not all(map(bytes.isalnum, map(str.encode, uids))):
+    if not all(uids) or not "".join(uids).encode().isalnum():
         raise BadRecordError("a run needs events, each with a uid of letters and digits")
-    if _header_bytes(header) > MAX_HEADER_BYTES:
-        raise BadRecordError(_TOO_LARGE)
+    header = _headers[bytes(text)] if len(text) <= MAX_HEADER_BYTES else _checked_header(bytes(text))
     return EventRun(version, header, times_ns, uids, list(map(_calls.__getitem__, map(bytes, calls))))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sandlatch.connectors.base import Output
 from sandlatch.kafka.publisher import Publisher
-from sandlatch.schemas.event_runs import coalesced, weight_of
+from sandlatch.schemas.event_runs import weight_of
 
 MAX_UNPUBLISHED = 100_000
 PUBLISH_EVERY_S = 0.04
@@ -56,5 +56,5 @@ class Outlet:
             while count := min(left, _RECORDS_A_PUBLISH):
                 records = [self._waiting.popleft() for _ in range(count)]
                 self._weight_out += sum(map(weight_of, records))
-                self._publisher.publish(*coalesced(records))
+                self._publisher.publish(*records)
                 left -= count

@@ -1,11 +1,13 @@
 """The socket to which gVisor sandboxes report.
 
 A sandbox drops what its receiver is slow to read, so a thread does nothing but move packets into a queue for each
-connection. The event loop takes a few from each queue in turn: a flood fills its own queue, and waits behind itself.
+connection. The event loop takes a few at a time, from the queue that it served longest ago. So a quiet sandbox goes
+first, and a flood fills its own queue and waits behind itself.
 """
 
 import asyncio
 import errno
+import heapq
 import logging
 import math
 import select
@@ -15,6 +17,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from operator import length_hint
 from pathlib import Path
 
@@ -48,7 +51,9 @@ _MAX_ENDED = 250_000
 _LOSS_EVERY_S = 1.0
 _POLL_S = 0.1
 _REST_S = 0.002
-"""While the gate reads for itself, the thread rests between rounds, or the two would fight over every message."""
+"""The thread's rest after a round that found few messages. It would otherwise take the GIL for each one."""
+_FEW_PACKETS = 32
+"""For one socket, which holds about eight times as many."""
 _START = Point.START.to_bytes(2, "little")
 
 
@@ -65,7 +70,10 @@ class SecCheckSocket:
         self._by_container: dict[str, SandboxConnection] = {}
         self._unnamed: set[SandboxConnection] = set()
         """Those of which no message has yet named a container."""
-        self._busy: dict[SandboxConnection, None] = {}
+        self._busy: set[SandboxConnection] = set()
+        self._turns: list[tuple[int, int, SandboxConnection]] = []
+        """The same as a heap, by `last_turn` and then in order of waking."""
+        self._tickets = count(1)
         self._total_queued_bytes, self._next_total_s = 0, 0.0
         self._caught_up_s = 0.0
         self._has_work = asyncio.Event()
@@ -150,17 +158,19 @@ class SecCheckSocket:
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopping.is_set():
-            heard = []
+            heard, most = [], 0
             for descriptor, _ in self._poller.poll(_POLL_S):
                 if descriptor == self._listener.fileno():
                     self._accept()
                 elif connection := self._connections.get(descriptor):
                     with connection.lock:
+                        before = connection.received
                         self._receive(connection)
+                        most = max(most, connection.received - before)
                     heard.append(connection)
             if heard:
                 loop.call_soon_threadsafe(self._wake, heard)
-            if time.monotonic() < self._caught_up_s + _REST_S:
+            if 0 < most < _FEW_PACKETS or time.monotonic() < self._caught_up_s + _REST_S:  # the gate reads for itself
                 time.sleep(_REST_S)
 
     def _accept(self) -> None:
@@ -222,7 +232,10 @@ class SecCheckSocket:
         return MAX_QUEUED_BYTES
 
     def _wake(self, connections: list[SandboxConnection]) -> None:
-        self._busy.update(dict.fromkeys(connections))
+        for connection in connections:
+            if connection not in self._busy:
+                self._busy.add(connection)
+                heapq.heappush(self._turns, (connection.last_turn, next(self._tickets), connection))
         self._has_work.set()
 
     async def _map_all(self, *, wait_for_room: bool) -> None:
@@ -230,8 +243,9 @@ class SecCheckSocket:
         while self._busy:
             if wait_for_room:
                 await self._feed.room()
-            connection = next(iter(self._busy))
-            del self._busy[connection]
+            *_, connection = heapq.heappop(self._turns)
+            self._busy.remove(connection)
+            connection.last_turn = next(self._tickets)
             was_over = connection.is_over  # read first: the reader may add a last packet and end it meanwhile
             self._map_some(connection, _PACKETS_A_ROUND)
             self._report_shedding(connection)
@@ -240,7 +254,7 @@ class SecCheckSocket:
                     connection.is_paused = False
                     self._poller.register(connection.socket, select.EPOLLIN)
             if connection.queue:
-                self._busy[connection] = None
+                self._wake([connection])
             elif was_over:
                 self._forget(connection)
             await time_slice.maybe_yield()

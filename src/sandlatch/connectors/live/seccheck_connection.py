@@ -54,6 +54,7 @@ class SandboxConnection:
         """How many of the mapped messages are of anything but a write to a network socket."""
         self.last_send: tuple[int | None, int | None] | None = None
         """The process and descriptor of the last mapped message, if that is such a write."""
+        self.last_turn = 0
         self.next_report_s = 0.0
         self.containers: list[str] = []
         self.is_from_start = False

@@ -39,12 +39,20 @@ class DedupIndex:
         self._hashes: dict[str, NDArray[np.int64]] = {}
         self._expires_ns = time.monotonic_ns() + DAY
 
-    def files_to_check(self, table: str, rows: pa.Table) -> set[DataFile]:
-        """The files that may hold any of these rows."""
+    def _refresh(self) -> None:
         if time.monotonic_ns() > self._expires_ns:
             self._start_day()
         for removed in self._catalog.refresh():
             self._hashes.pop(removed, None)
+
+    def has_events_from(self, time_ns: int) -> bool:
+        """Whether any event of this millisecond, or of later that day, is stored."""
+        self._refresh()
+        return any(part.last_ns >= time_ns for part in self._catalog.parts(layout.day_folder(layout.EVENTS, time_ns)))
+
+    def files_to_check(self, table: str, rows: pa.Table) -> set[DataFile]:
+        """The files that may hold any of these rows."""
+        self._refresh()
         if table != layout.EVENTS:
             return set(self._with_any_of(rows["uid"], self._catalog.parts(table)))
         times = rows.select(["time_ns"])

@@ -17,7 +17,7 @@ from sandlatch.lake.storage.base import Store
 from sandlatch.lake.storage.dedup_index import DedupIndex, distinct
 from sandlatch.lake.storage.event_tables import table_of
 from sandlatch.schemas.errors import SandlatchError
-from sandlatch.schemas.event_runs import Events, count_events
+from sandlatch.schemas.event_runs import Events, count_events, workload_of
 
 LINGER_S = 2.0
 MAX_WAITING = 100_000
@@ -56,8 +56,9 @@ class RecentEvents:
                 self._timer = None
             if not events:
                 return
+            by_workload = sorted(events, key=workload_of)  # far cheaper than sorting their rows
             with suppress(OSError, SandlatchError):  # the next flush meets the same fault, and reports it
-                for file in parquet.to_files(layout.RECENT, distinct(layout.EVENTS, table_of(events))):
+                for file in parquet.to_files(layout.RECENT, distinct(layout.EVENTS, table_of(by_workload))):
                     staged = layout.staged_path(uuid.uuid4().hex)
                     with self._store.lock():  # whoever holds the lock clears the staging folder
                         self._store.write(staged, file.data)
@@ -71,6 +72,8 @@ class RecentEvents:
                     self._store.delete(part.path)
 
     def _has_settled(self, part: layout.DataFile) -> bool:
+        if not self._index.has_events_from(part.last_ns):  # so the files of the last `lateness` are not opened
+            return False
         rows = parquet.read_columns(self._store, part.path, ("uid", "time_ns", "tool_name", "revised"))
         rows = rows.append_column("revision", pa.repeat(0, len(rows)))  # any settled copy will do
         return not self._index.drop_stored(layout.EVENTS, rows, self._index.files_to_check(layout.EVENTS, rows))

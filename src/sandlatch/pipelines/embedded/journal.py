@@ -127,5 +127,5 @@ def _read(path: Path) -> Iterator[tuple[int, Output]]:
             try:
                 if line.endswith(b"\n"):  # half a line was never acknowledged
                     yield parse_line(line)
-            except (ValueError, KeyError, msgspec.DecodeError):
+            except (ValueError, KeyError, OverflowError):
                 log.warning("%s, line %d: damaged, and skipped", path, number)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,16 +13,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import msgspec
-
 from sandlatch.lake.storage.event_tables import encodable
 from sandlatch.lake.storage.writer import LakeWriter, Record
 from sandlatch.pipelines.health import Health
 from sandlatch.pipelines.workers import Report, WorkerKilledError, forked
 from sandlatch.schemas.config.lake import LakeConfig
 from sandlatch.schemas.errors import SandlatchError
-from sandlatch.schemas.event import decode_event
-from sandlatch.schemas.event_runs import Events, decode_run, weight_of
+from sandlatch.schemas.event_runs import Events, decode_events, weight_of
 from sandlatch.schemas.findings import Finding
 from sandlatch.schemas.objects import ALERT
 from sandlatch.schemas.policy import Lease
@@ -36,6 +34,8 @@ RECORD_OBSERVER: ContextVar[Callable[[Sequence[Record]], None]] = ContextVar("ob
 """Set by a program that embeds a run, before it starts. It is given records as they are queued, on the event loop."""
 
 _BATCH_RECORDS = 256
+_NICENESS = 10
+"""With no core to spare, an event that may need a response goes before one that only needs storing."""
 
 
 class LakeBatch(NamedTuple):
@@ -67,6 +67,7 @@ class _LakeWorker:
     def _writer(self) -> LakeWriter:
         gc.freeze()  # a collection would copy every page that is shared with the parent
         gc.enable()
+        os.nice(_NICENESS)
         return LakeWriter(self.location, self.config)
 
     def work(self, task: LakeBatch, report: Report) -> None:
@@ -134,6 +135,7 @@ class BackgroundLake:
         await self._write(LakeWriter.flush)
 
     async def close(self) -> None:
+        self._recent = []  # they have settled
         await self._write(LakeWriter.close)
 
     def _enqueue(self, record: Record | bytes, weight: int) -> None:
@@ -164,8 +166,8 @@ def _decoded(records: Iterable[Record | bytes]) -> Iterator[Record]:
             yield each
             continue
         try:
-            yield decode_run(each) if each.startswith(b"[") else decode_event(each)
-        except (ValueError, msgspec.DecodeError) as error:
+            yield decode_events(each)
+        except (ValueError, OverflowError) as error:
             yield Reject(REJECT_VERSION, uid_of_bytes(each), "lake", "an event", str(error), each.decode())
 
 

@@ -14,14 +14,13 @@ import msgspec
 from sandlatch.connectors.deferred import Deferred
 from sandlatch.schemas.cache import Cache
 from sandlatch.schemas.event import Event, Ids
-from sandlatch.schemas.event_runs import MAX_CACHED_CALLS, Call, EventRun, Events, RunHeader
+from sandlatch.schemas.event_runs import MAX_CACHED_CALLS, MAX_CACHED_HEADERS, Call, EventRun, Events, RunHeader
 
 HELD_KIB = 256 << 10
 """Events stay in memory until the process has grown by this much. Storing them costs a twelfth of a replay."""
 RUN_EVENTS = 20_000
 RUN_BYTES = 64 * 2**20
 _BLOCK_BYTES = 256 * 2**10
-_MAX_CACHED_HEADERS = 1024
 _DEFERRED_BYTES = 200
 """The memory that a deferred line takes."""
 
@@ -82,7 +81,7 @@ _decode_run = msgspec.msgpack.Decoder(tuple[int, bytes, list[int], list[str], li
 # Calls recur. Those that come back as the same objects cost far less to make, and to look up in each stage.
 _encode_call = Cache[Call, bytes](_encode, MAX_CACHED_CALLS).__getitem__
 _decode_call = Cache(msgspec.msgpack.Decoder(Call).decode, MAX_CACHED_CALLS).__getitem__
-_decode_header = Cache(msgspec.msgpack.Decoder(RunHeader).decode, _MAX_CACHED_HEADERS).__getitem__
+_decode_header = Cache(msgspec.msgpack.Decoder(RunHeader).decode, MAX_CACHED_HEADERS).__getitem__
 _time_of = attrgetter("time_ns")
 
 

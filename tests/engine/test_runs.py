@@ -171,7 +171,7 @@ def test_a_new_rule_or_asset_takes_effect_on_the_next_run(tmp_path, change):
         ({"uids": ["a"]}, "as many uids"),
         ({"times_ns": [T0, T0, T0 + 1, T0 + 2]}, "must rise"),
         ({"times_ns": [T0, T0 + 1, T0 + 2, T0 + 2 * SECOND]}, "at most a second"),
-        ({"uids": [""] * 4}, "each with a uid"),
+        ({"uids": ["a", "b", "", "d"]}, "each with a uid"),
         ({"uids": ['a","b'] * 4}, "letters and digits"),
         ({"calls": [Call(Kind.FILE, 1001, 1, "openat", 1, path="a" * 2000)] * 4}, "each call 1536"),
         ({"header": RunHeader(Product("a" * 9000), Ids(), Device(0), Actor())}, "header may have 8192"),
@@ -183,10 +183,10 @@ def test_a_run_from_another_process_is_checked(change, problem):
 
 
 @pytest.mark.parametrize("topic", [Topic.EVENTS, Topic.OVERFLOW, Topic.ATTRIBUTED])
-@pytest.mark.parametrize("field", ["class_uid", "activity_id", "status_id"])
+@pytest.mark.parametrize("field", ["class_uid", "activity_id", "status_id", "fd"])
 def test_a_run_with_a_number_that_no_column_holds_is_a_reject(topic, field):
     run = reads("/a", T0)
-    run.calls[0] = msgspec.structs.replace(run.calls[0], **{field: 2**63})
+    run.calls[0] = msgspec.structs.replace(run.calls[0], **{field: 2**64 if field == "fd" else 2**63})
     assert [type(each) for each in records_of(topic, encode(run), "")] == [Reject]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from sandlatch.connectors.live.base import Sink
 from sandlatch.detections.models import moments
 from sandlatch.engine.state import Conclusion
-from sandlatch.pipelines.embedded.lake import BackgroundLake, BatchWriter
+from sandlatch.pipelines.embedded.lake import BackgroundLake, BatchWriter, LakeBatch
 from sandlatch.pipelines.embedded.runner import EmbeddedRunner
 from sandlatch.pipelines.settings import SettingsReloader
 from sandlatch.policy.routes import policy_routes
@@ -33,6 +33,7 @@ from sandlatch.service.proxy.wiring import start_embedded_proxy, tell_proxy
 async def start_standalone(process: Daemon, write: BatchWriter) -> Sink:
     config, stack = process.config, process.stack
     settings, folder = process.settings(), process.claim("engine")
+    write(LakeBatch())  # a lake that cannot be opened is a reason not to start
     if config.models.enabled:
         moments.preload()
     lake = BackgroundLake(write, process.health)

@@ -13,6 +13,7 @@ from sandlatch.connectors.sensors.seccheck.wire import Point
 from sandlatch.schemas.config.redaction import RedactionConfig
 from sandlatch.schemas.config.sources import SecCheckSource
 from sandlatch.schemas.event import Kind
+from sandlatch.schemas.event_runs import expanded
 from tests.support.live import Collector
 from tests.support.seccheck import CONTAINER, sockaddr, syscall
 
@@ -53,6 +54,34 @@ def test_a_flood_is_read_while_the_pipeline_stands_still_and_costs_only_its_own_
     assert {loss.ids.container for loss in losses} == {LOUD}
     assert len(details) - len(losses) + sum(loss.lost for loss in losses) == 5005
     assert [detail.ids.container for detail in details[:30]].count(QUIET) == 5
+
+
+def test_a_quiet_sandbox_goes_before_all_the_busy_ones():
+    class Interrupted(Collector):
+        def take(self, outputs):
+            turns.append(next(expanded(outputs)).unmapped.ids.container)
+            if len(turns) == 20:
+                send(path, QUIET, 1)
+                time.sleep(0.2)  # for the reader thread to say so
+            super().take(outputs)
+
+    async def scenario():
+        feed = Feed(SecCheckSource(type="seccheck"), RedactionConfig(), sink)
+        task = asyncio.create_task(seccheck.SecCheckSocket(path, "node-1", feed).run())
+        await asyncio.sleep(0)
+        for number in range(8):
+            send(path, str(number) * 64, 1000)
+        await sink.holds(8001)
+        task.cancel()
+        await asyncio.wait([task])
+
+    turns, sink = [], Interrupted()
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        path = Path(folder) / "socket"
+        asyncio.run(scenario())
+
+    assert turns.index(QUIET) == 20
+    assert len(set(turns[21:29])) == 8
 
 
 def test_a_connection_that_ends_while_it_is_being_accepted_does_not_end_the_reader():

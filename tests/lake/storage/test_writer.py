@@ -164,6 +164,20 @@ def test_recent_events_show_as_provisional_without_a_flush_and_go_when_they_sett
     assert (len(stored_rows(tmp_path)), stored_rows(tmp_path, "recent")) == (2, [])
 
 
+def test_a_flush_does_not_open_the_provisional_files_that_cannot_have_settled(tmp_path, monkeypatch):
+    opened, read_columns = [], recent.parquet.read_columns
+    monkeypatch.setattr(recent.parquet, "read_columns", lambda *args: opened.append(args[1]) or read_columns(*args))
+    with LakeWriter(tmp_path, LakeConfig()) as lake_writer:
+        for number in (1, 2, 3):
+            lake_writer.add_recent([event(number)])
+            lake_writer.flush()
+        assert not opened
+        lake_writer.add(event(1))
+        lake_writer.flush()
+        assert sum(path.startswith("recent/") for path in opened) == 1
+        assert len(stored_rows(tmp_path, "recent")) == 2
+
+
 def test_a_full_disk_is_a_clear_error_and_the_flush_can_be_repeated(tmp_path, monkeypatch):
     write(tmp_path, event(1))
     before = files_of(tmp_path)

@@ -7,8 +7,8 @@ This is the argument.
 kernel's queue, the message for every earlier call is in our socket, or was dropped. For each batch of packets:
 
 1. Read the batch, and only then note where the sandbox's stream ends.
-2. Wait until the stream has gone through the engine's early lane up to there, but for a last message that only says
-   that a send has returned, or that a process whose judged send was the sandbox's last act has sent there again.
+2. Wait until the stream has gone through the engine's early lane up to there, but for last messages that say
+   nothing new: that a send has returned, or that the process whose judged send was the last act has sent there again.
 3. Wait until no update about the workload is undecided and no lease on it is still being applied. That covers OPA, the
    trip through Kafka, and events that were waiting for the binding.
 4. Report the packets themselves as events, since a `write` is reported only after its packet. Repeat step 3.

@@ -34,23 +34,25 @@ RECORD_OBSERVER: ContextVar[Callable[[Sequence[Record]], None]] = ContextVar("ob
 """Set by a program that embeds a run, before it starts. It is given records as they are queued, on the event loop."""
 
 _BATCH_RECORDS = 256
-_NICENESS = 10
-"""With no core to spare, an event that may need a response goes before one that only needs storing."""
+_NICENESS = 4
+"""With no core to spare, the writer gets two fifths of the event loop's share, which is about what it needs."""
 
 
 class LakeBatch(NamedTuple):
     """One piece of work for a `LakeWriter`. Events are JSON, which crosses to another process faster than a pickle."""
 
-    versions: dict[str, str]
     records: Sequence[Record | bytes] = ()
     recent: Sequence[bytes] = ()
+    versions: dict[str, str] | None = None
+    """For the records of later batches."""
     then: Callable[[LakeWriter], None] | None = None
 
     def write_to(self, writer: LakeWriter) -> None:
         """If this raises, the writer still holds the records, and stores them with its next flush."""
         writer.add_recent(each for each in _decoded(self.recent) if isinstance(each, Events))
-        writer.set_versions(self.versions)
         writer.add_all(_decoded(self.records))
+        if self.versions is not None:
+            writer.set_versions(self.versions)
         if self.then is not None:
             self.then(writer)
 
@@ -76,15 +78,10 @@ class _LakeWorker:
 
 @contextmanager
 def lake_process(location: str, config: LakeConfig) -> Iterator[BatchWriter]:
-    """Fork the process that writes, and open the lake in it. Enter this before starting any thread."""
+    """Fork the process that writes. Enter this before starting any thread. The first batch opens the lake."""
     killed = "the process that writes the lake was killed; the next run stores what it held"
     with forked([_LakeWorker(location, config)], killed) as dispatch:
-
-        def write(batch: LakeBatch) -> None:
-            dispatch(batch, lambda *_: None)
-
-        write(LakeBatch({}))
-        yield write
+        yield lambda batch: dispatch(batch, lambda *_: None)
 
 
 class BackgroundLake:
@@ -135,7 +132,6 @@ class BackgroundLake:
         await self._write(LakeWriter.flush)
 
     async def close(self) -> None:
-        self._recent = []  # they have settled
         await self._write(LakeWriter.close)
 
     def _enqueue(self, record: Record | bytes, weight: int) -> None:
@@ -149,14 +145,13 @@ class BackgroundLake:
             await loop.run_in_executor(self._thread, self._write_queued, len(self._queue), recent, then)
 
     def _write_queued(self, count: int, recent: list[bytes], then: Callable[[LakeWriter], None]) -> None:
-        # New versions cause a flush, which may fail, so they go first. The writer must not grow while it is failing.
-        versions, is_failing = self.versions, "lake" in self._health.problems
-        self._write_batch(LakeBatch(versions, recent=recent, then=LakeWriter.flush if is_failing else None))
+        retry = LakeWriter.flush if "lake" in self._health.problems else None  # it must not grow while it is failing
+        self._write_batch(LakeBatch(recent=recent, versions=self.versions, then=retry))
         for left in range(min(count, len(self._queue)), 0, -_BATCH_RECORDS):
             records, weights = zip(*(self._queue.popleft() for _ in range(min(left, _BATCH_RECORDS))), strict=True)
             self._weight_out += sum(weights)
-            self._write_batch(LakeBatch(versions, records))
-        self._write_batch(LakeBatch(versions, then=then))
+            self._write_batch(LakeBatch(records))
+        self._write_batch(LakeBatch(then=then))
 
 
 def _decoded(records: Iterable[Record | bytes]) -> Iterator[Record]:

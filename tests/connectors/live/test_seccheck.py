@@ -81,7 +81,7 @@ def test_a_quiet_sandbox_goes_before_all_the_busy_ones():
         asyncio.run(scenario())
 
     assert turns.index(QUIET) == 20
-    assert len(set(turns[21:29])) == 8
+    assert len(set(turns[21:])) == 8
 
 
 def test_a_connection_that_ends_while_it_is_being_accepted_does_not_end_the_reader():

@@ -1,8 +1,8 @@
 """The socket to which gVisor sandboxes report.
 
 A sandbox drops what its receiver is slow to read, so a thread does nothing but move packets into a queue for each
-connection. The event loop takes a few at a time, from the queue that it served longest ago. So a quiet sandbox goes
-first, and a flood fills its own queue and waits behind itself.
+connection. The event loop takes a few at a time, by start-time fair queueing. So a sandbox that has had
+little of its time goes first, and a flood fills its own queue and waits behind itself.
 """
 
 import asyncio
@@ -50,6 +50,8 @@ _MAX_REJECTS_A_CONNECTION = 1000
 _MAX_ENDED = 250_000
 _LOSS_EVERY_S = 1.0
 _POLL_S = 0.1
+_LONGEST_TURN_S = 0.02
+"""The most that a sandbox is charged for one turn, which the machine may have interrupted."""
 _REST_S = 0.002
 """The thread's rest after a round that found few messages. It would otherwise take the GIL for each one."""
 _FEW_PACKETS = 32
@@ -71,9 +73,9 @@ class SecCheckSocket:
         self._unnamed: set[SandboxConnection] = set()
         """Those of which no message has yet named a container."""
         self._busy: set[SandboxConnection] = set()
-        self._turns: list[tuple[int, int, SandboxConnection]] = []
-        """The same as a heap, by `last_turn` and then in order of waking."""
-        self._tickets = count(1)
+        self._turns: list[tuple[float, int, SandboxConnection]] = []
+        """The same as a heap, by the virtual time at which each may start, and then in order of waking."""
+        self._virtual_s, self._tickets = 0.0, count()
         self._total_queued_bytes, self._next_total_s = 0, 0.0
         self._caught_up_s = 0.0
         self._has_work = asyncio.Event()
@@ -235,7 +237,8 @@ class SecCheckSocket:
         for connection in connections:
             if connection not in self._busy:
                 self._busy.add(connection)
-                heapq.heappush(self._turns, (connection.last_turn, next(self._tickets), connection))
+                start_s = max(connection.served_until_s, self._virtual_s)
+                heapq.heappush(self._turns, (start_s, next(self._tickets), connection))
         self._has_work.set()
 
     async def _map_all(self, *, wait_for_room: bool) -> None:
@@ -243,11 +246,12 @@ class SecCheckSocket:
         while self._busy:
             if wait_for_room:
                 await self._feed.room()
-            *_, connection = heapq.heappop(self._turns)
+            self._virtual_s, _, connection = heapq.heappop(self._turns)
             self._busy.remove(connection)
-            connection.last_turn = next(self._tickets)
             was_over = connection.is_over  # read first: the reader may add a last packet and end it meanwhile
+            started_s = time.monotonic()
             self._map_some(connection, _PACKETS_A_ROUND)
+            connection.served_until_s = self._virtual_s + min(time.monotonic() - started_s, _LONGEST_TURN_S)
             self._report_shedding(connection)
             if connection.is_paused and connection.queued_bytes <= PAUSE_OVER_BYTES:
                 with connection.lock:

@@ -54,7 +54,8 @@ class SandboxConnection:
         """How many of the mapped messages are of anything but a write to a network socket."""
         self.last_send: tuple[int | None, int | None] | None = None
         """The process and descriptor of the last mapped message, if that is such a write."""
-        self.last_turn = 0
+        self.served_until_s = 0.0
+        """The virtual time at which its last turn on the event loop ended."""
         self.next_report_s = 0.0
         self.containers: list[str] = []
         self.is_from_start = False

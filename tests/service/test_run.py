@@ -71,6 +71,14 @@ def test_the_lakes_process_outlasts_a_signal_to_the_group_and_does_not_outlast_t
             eventually(lambda: writer.status() == psutil.STATUS_ZOMBIE)
 
 
+def test_a_second_run_on_one_state_folder_is_refused_before_it_makes_a_lake(tmp_path):
+    with Run(tmp_path, sources=SOURCES) as run:
+        second = Run(tmp_path / "second", sources=SOURCES)
+        refused = sandlatch("run", "--config", second.config, status=2, env=run.environment, timeout=240)
+    assert "another run is using it" in refused.stderr
+    assert not second.lake.exists()
+
+
 def test_kill_9_loses_no_acknowledged_event_binding_or_half_of_a_sequence(tmp_path):
     steps = {"type": "temporal_ordered", "rules": ["read_1", "read_2", "read_3"], "timespan": "10m"}
     sequence = {"title": "sequence", "name": "sequence", "level": "high", "correlation": steps}

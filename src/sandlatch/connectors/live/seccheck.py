@@ -1,8 +1,8 @@
 """The socket to which gVisor sandboxes report.
 
 A sandbox drops what its receiver is slow to read, so a thread does nothing but move packets into a queue for each
-connection. The event loop takes a few at a time, by start-time fair queueing. So a sandbox that has had
-little of its time goes first, and a flood fills its own queue and waits behind itself.
+connection. The event loop takes a few at a time, by start-time fair queueing. So a sandbox that has had little of its
+time goes first, and a flood fills its own queue and waits behind itself.
 """
 
 import asyncio
@@ -53,9 +53,7 @@ _POLL_S = 0.1
 _LONGEST_TURN_S = 0.02
 """The most that a sandbox is charged for one turn, which the machine may have interrupted."""
 _REST_S = 0.002
-"""The thread's rest after a round that found few messages. It would otherwise take the GIL for each one."""
-_FEW_PACKETS = 32
-"""For one socket, which holds about eight times as many."""
+"""While the gate reads for itself, the thread rests between rounds, or the two would fight over every message."""
 _START = Point.START.to_bytes(2, "little")
 
 
@@ -160,19 +158,17 @@ class SecCheckSocket:
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopping.is_set():
-            heard, most = [], 0
+            heard = []
             for descriptor, _ in self._poller.poll(_POLL_S):
                 if descriptor == self._listener.fileno():
                     self._accept()
                 elif connection := self._connections.get(descriptor):
                     with connection.lock:
-                        before = connection.received
                         self._receive(connection)
-                        most = max(most, connection.received - before)
                     heard.append(connection)
             if heard:
                 loop.call_soon_threadsafe(self._wake, heard)
-            if 0 < most < _FEW_PACKETS or time.monotonic() < self._caught_up_s + _REST_S:  # the gate reads for itself
+            if time.monotonic() < self._caught_up_s + _REST_S:
                 time.sleep(_REST_S)
 
     def _accept(self) -> None:

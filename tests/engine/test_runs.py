@@ -171,6 +171,7 @@ def test_a_new_rule_or_asset_takes_effect_on_the_next_run(tmp_path, change):
         ({"uids": ["a"]}, "as many uids"),
         ({"times_ns": [T0, T0, T0 + 1, T0 + 2]}, "must rise"),
         ({"times_ns": [T0, T0 + 1, T0 + 2, T0 + 2 * SECOND]}, "at most a second"),
+        ({"uids": [""] * 4}, "each with a uid"),
         ({"uids": ["a", "b", "", "d"]}, "each with a uid"),
         ({"uids": ['a","b'] * 4}, "letters and digits"),
         ({"calls": [Call(Kind.FILE, 1001, 1, "openat", 1, path="a" * 2000)] * 4}, "each call 1536"),

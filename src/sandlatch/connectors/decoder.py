@@ -7,7 +7,7 @@ import msgspec
 from pydantic import ValidationError
 
 from sandlatch.connectors import gateways, limits, sensors
-from sandlatch.connectors.base import Draft, RecordMapper, StreamReader, Unreadable
+from sandlatch.connectors.base import Draft, RecordMapper, Unreadable
 from sandlatch.connectors.framing import Framer, JsonFrame, lone_object, plain_object
 from sandlatch.connectors.gateways.transcripts import CodexTranscriptMapper
 from sandlatch.connectors.ocsf import OcsfMapper
@@ -39,11 +39,6 @@ def reason_for(error: Exception) -> str:
     return f"a field is missing or has the wrong type ({type(error).__name__}: {error})"
 
 
-def reader_for(head: bytes) -> StreamReader | None:
-    """The reader of a binary format, from a stream's first bytes."""
-    return next((reader for reader in (make() for make in _READERS) if reader.recognises(head)), None)
-
-
 class Decoder:
     def __init__(self, *, bindings: bool = True, line_number: Callable[[int], int] = int) -> None:
         """`line_number` turns the number that a line comes with into the one that it has in its file."""
@@ -71,7 +66,8 @@ class Decoder:
     ) -> Iterator[Decoded]:
         """Decode a stream of any format. With `new_packer`, a SecCheck recording's bulk comes as finished runs."""
         content = Content(chunks)
-        if reader := reader_for(content.head):
+        readers = (make() for make in _READERS)
+        if reader := next((reader for reader in readers if reader.recognises(content.head)), None):
             self.recognised = True
             if new_packer is not None and isinstance(reader, SecCheckReader):
                 yield from self._binary(reader.read_runs(content.as_stream(), new_packer))

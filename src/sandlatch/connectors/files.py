@@ -11,11 +11,11 @@ from typing import BinaryIO, NamedTuple
 
 from sandlatch.connectors import limits, sensors
 from sandlatch.connectors.base import Output, Unreadable
-from sandlatch.connectors.decoder import Decoder, reader_for
+from sandlatch.connectors.decoder import Decoder
 from sandlatch.connectors.framing import plain_object
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.connectors.redaction.redactor import without_secrets
-from sandlatch.connectors.streams import CHUNK_BYTES, HEAD_BYTES, LineNumbers, chunks_of
+from sandlatch.connectors.streams import CHUNK_BYTES, LineNumbers, chunks_of
 from sandlatch.schemas.config.redaction import RedactionConfig
 from sandlatch.schemas.errors import SandlatchError
 from sandlatch.schemas.reject import Reject
@@ -154,12 +154,10 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def _is_telemetry(path: Path) -> bool:
     # A manual may quote a record, so a file that is named like one must begin with a record.
     sample_size = 1 if path.suffix.lower() in _DOCUMENT_SUFFIXES else _RECORDS_SAMPLED
+    decoder = Decoder()
     with path.open("rb") as stream:
         if sample_size == 1 and not stream.peek().lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
             return False  # its heading would pass for a comment
-        if reader_for(stream.peek()[:HEAD_BYTES]):
-            return True
-        decoder = Decoder()
         items = islice(decoder.stream(chunks_of(stream)), sample_size)
         return any(decoder.recognised for _ in items) or decoder.recognised
 

@@ -18,7 +18,7 @@ from sandlatch.pipelines.replay import Progress, Summary, passes
 from sandlatch.pipelines.replay.passes import SortedInput
 from sandlatch.pipelines.replay.sorting import ExternalSort
 from sandlatch.schemas.config import Config
-from sandlatch.schemas.event_runs import Events, count_events, first_event
+from sandlatch.schemas.event_runs import Events, count_events, first_event, workload_of
 from sandlatch.schemas.findings import Finding, Incident, PolicyUpdate
 from sandlatch.schemas.reject import Reject
 from sandlatch.schemas.times import MILLISECOND
@@ -98,7 +98,7 @@ def _collect(connection: KafkaConnection, writer: LakeWriter, summary: Summary) 
                 summary.reject(record)
             elif isinstance(record, Events):
                 summary.events += (count := count_events([record]))
-                if (workload := first_event(record).metadata.tag("workload")) is not None:
+                if (workload := workload_of(record)) is not None:
                     summary.attributed += count
                     summary.workloads.add(workload)
     for conclusion in summary.conclusions():

@@ -223,9 +223,8 @@ def tags_on(record: Events) -> Sequence[Tag]:
     return record.header.tags if isinstance(record, EventRun) else record.metadata.tags
 
 
-def workload_of(record: Events) -> str:
-    """Empty for a record that has none."""
-    return next((tag.value for tag in tags_on(record) if tag.name == "workload"), "")
+def workload_of(record: Events) -> str | None:
+    return next((tag.value for tag in tags_on(record) if tag.name == "workload"), None)
 
 
 def with_tags(record: Events, tags: Sequence[Tag]) -> Events:

@@ -56,7 +56,7 @@ class RecentEvents:
                 self._timer = None
             if not events:
                 return
-            by_workload = sorted(events, key=workload_of)  # far cheaper than sorting their rows
+            by_workload = sorted(events, key=lambda each: workload_of(each) or "")  # far cheaper than sorting rows
             with suppress(OSError, SandlatchError):  # the next flush meets the same fault, and reports it
                 for file in parquet.to_files(layout.RECENT, distinct(layout.EVENTS, table_of(by_workload))):
                     staged = layout.staged_path(uuid.uuid4().hex)

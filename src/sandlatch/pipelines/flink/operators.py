@@ -25,7 +25,7 @@ from sandlatch.pipelines.flink.queues import CachedQueues, LoggedQueues
 from sandlatch.pipelines.flink.shards import SLICE_ITEMS, Driver, Shard
 from sandlatch.pipelines.settings import SettingsReloader
 from sandlatch.schemas.event import encode
-from sandlatch.schemas.event_runs import Events, count_events, first_event, is_late
+from sandlatch.schemas.event_runs import Events, count_events, is_late, workload_of
 from sandlatch.schemas.notices import Additions
 from sandlatch.schemas.times import MILLISECOND, SECOND
 
@@ -113,7 +113,7 @@ class _KeyedOperator(KeyedProcessFunction, Generic[Driver]):  # type: ignore[mis
                 yield rows.WINDOWS, rows.keyed_row(plan.shard_of(window.scope.cohort), window)
 
     def _attributed(self, events: list[Events]) -> Iterator[KafkaMessage]:
-        workload, counts = first_event(events[0]).metadata.tag("workload"), self._counters.counts
+        workload, counts = workload_of(events[0]), self._counters.counts
         counts["settled"] += (count := count_events(events))
         counts["attributed"] += count if workload is not None else 0
         counts["late"] += count_events(filter(is_late, events))

@@ -1,13 +1,14 @@
 """Detects formats by content, and dispatches each record to its connector. Drafts are not redacted yet."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 from pydantic import ValidationError
 
 from sandlatch.connectors import gateways, limits, sensors
-from sandlatch.connectors.base import Draft, RecordMapper, Unreadable
+from sandlatch.connectors.base import Draft, RecordMapper, StreamReader, Unreadable
 from sandlatch.connectors.framing import Framer, JsonFrame, lone_object, plain_object
 from sandlatch.connectors.gateways.transcripts import CodexTranscriptMapper
 from sandlatch.connectors.ocsf import OcsfMapper
@@ -39,6 +40,19 @@ def reason_for(error: Exception) -> str:
     return f"a field is missing or has the wrong type ({type(error).__name__}: {error})"
 
 
+def is_telemetry(chunks: Iterator[bytes], sample_size: int) -> bool:
+    """Whether a stream is in a known binary format, or one of its first records is in a known format."""
+    if _reader_for(content := Content(chunks)):
+        return True
+    decoder = Decoder()
+    items = islice(decoder.lines(numbered_lines(content.as_utf8())), sample_size)
+    return any(decoder.recognised for _ in items) or decoder.recognised
+
+
+def _reader_for(content: Content) -> StreamReader | None:
+    return next((reader for make in _READERS if (reader := make()).recognises(content.head)), None)
+
+
 class Decoder:
     def __init__(self, *, bindings: bool = True, line_number: Callable[[int], int] = int) -> None:
         """`line_number` turns the number that a line comes with into the one that it has in its file."""
@@ -66,8 +80,7 @@ class Decoder:
     ) -> Iterator[Decoded]:
         """Decode a stream of any format. With `new_packer`, a SecCheck recording's bulk comes as finished runs."""
         content = Content(chunks)
-        readers = (make() for make in _READERS)
-        if reader := next((reader for reader in readers if reader.recognises(content.head)), None):
+        if reader := _reader_for(content):
             self.recognised = True
             if new_packer is not None and isinstance(reader, SecCheckReader):
                 yield from self._binary(reader.read_runs(content.as_stream(), new_packer))

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from sandlatch.connectors import limits, sensors
 from sandlatch.connectors.base import Output, Unreadable
-from sandlatch.connectors.decoder import Decoder
+from sandlatch.connectors.decoder import Decoder, is_telemetry
 from sandlatch.connectors.framing import plain_object
 from sandlatch.connectors.normalizer import Normalizer
 from sandlatch.connectors.redaction.redactor import without_secrets
@@ -134,7 +134,7 @@ def _check_readable(path: Path) -> None:
 def _plan_folder(folder: Path, part_bytes: int | None, found: InputPlan) -> None:
     planned = len(found.parts)
     for path in _files_under(folder):
-        if path.is_file() and _is_telemetry(path):
+        if path.is_file() and _holds_telemetry(path):
             found.parts.extend(_parts(path, part_bytes))
         else:
             found.skipped.append(f"{path}: skipped, {'a link to a folder' if path.is_dir() else 'not telemetry'}")
@@ -151,15 +151,13 @@ def _files_under(folder: Path) -> Iterator[Path]:
             yield from _files_under(Path(entry.path))
 
 
-def _is_telemetry(path: Path) -> bool:
+def _holds_telemetry(path: Path) -> bool:
     # A manual may quote a record, so a file that is named like one must begin with a record.
     sample_size = 1 if path.suffix.lower() in _DOCUMENT_SUFFIXES else _RECORDS_SAMPLED
-    decoder = Decoder()
     with path.open("rb") as stream:
         if sample_size == 1 and not stream.peek().lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
             return False  # its heading would pass for a comment
-        items = islice(decoder.stream(chunks_of(stream)), sample_size)
-        return any(decoder.recognised for _ in items) or decoder.recognised
+        return is_telemetry(chunks_of(stream), sample_size)
 
 
 def _parts(path: Path, part_bytes: int | None) -> Iterator[Part]:

@@ -81,13 +81,9 @@ class WorkloadDriver(KeyedDriver[WorkloadStage, WorkloadState, EnrichedEvent]):
     def _process_event(
         self, event: Event, scope: Scope, arrival_ns: int | None, results: Results, *, may_match: bool = True
     ) -> EnrichedEvent:
-        """`may_match` is off for a run's event that only the early lane's detectors need."""
         enriched = None
         try:
-            if may_match or arrival_ns is None:
-                enriched = self.stage.match_rules(event, scope, arrival_ns)
-            else:
-                enriched = EnrichedEvent(event, scope, time_ns := event.unmapped.time_ns, lag_ns=arrival_ns - time_ns)
+            enriched = self.stage.match_rules(event, scope, arrival_ns, may_match=may_match)
             if arrival_ns is not None and not enriched.routine:
                 results.conclusions += self.stage.process_early(self._early_state(scope.key), enriched)
         except Exception as error:

@@ -46,9 +46,11 @@ class _Stage(WorkloadStage):
 
     matched: EnrichedEvent | None = None
 
-    def match_rules(self, event: Event, scope: Scope, arrival_ns: int | None = None) -> EnrichedEvent:
+    def match_rules(
+        self, event: Event, scope: Scope, arrival_ns: int | None = None, *, may_match: bool = True
+    ) -> EnrichedEvent:
         if self.matched is None or self.matched.event is not event:
-            return super().match_rules(event, scope, arrival_ns)
+            return super().match_rules(event, scope, arrival_ns, may_match=may_match)
         enriched, self.matched = self.matched, None
         enriched.scope = scope
         return enriched

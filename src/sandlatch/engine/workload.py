@@ -81,9 +81,14 @@ class WorkloadStage:
     def new_state(self) -> WorkloadState:
         return WorkloadState(STATE_VERSION)
 
-    def match_rules(self, event: Event, scope: Scope, arrival_ns: int | None = None) -> EnrichedEvent:
-        """Run the stateless rules. A live event that is dated after its arrival settles as of its arrival."""
-        if hits := self.rules.match(event):
+    def match_rules(
+        self, event: Event, scope: Scope, arrival_ns: int | None = None, *, may_match: bool = True
+    ) -> EnrichedEvent:
+        """Run the stateless rules, unless its call's profile has ruled them out.
+
+        A live event that is dated after its arrival settles as of its arrival.
+        """
+        if hits := self.rules.match(event) if may_match else ():
             encode_state(hits)  # if a hit cannot be stored, fail on this one event, and not later on its whole queue
         routine = not hits and scope.forged is None and self._detectors.is_routine(event)
         if arrival_ns is None:

@@ -4,6 +4,7 @@ import ast
 import difflib
 import inspect
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
@@ -33,6 +34,7 @@ class Typed(pydantic.BaseModel):
     )
 
     @classmethod
+    @cache
     def descriptions(cls) -> dict[str, str]:
         """The fields' docstrings. Pydantic can read them itself, but parses the source for that at every start."""
         bodies = (ast.parse(inspect.getsource(base)).body[0] for base in reversed(cls.mro()) if issubclass(base, Typed))

@@ -167,10 +167,13 @@ def test_bad_usage_is_named_and_makes_no_lake(arguments, complaint, tmp_path):
 def test_the_external_sort_gives_any_order_back_sorted_however_much_fits_in_memory(held, monkeypatch):
     monkeypatch.setattr(sorting, "_peak_kib", count().__next__)
     monkeypatch.setattr(sorting, "HELD_KIB", held)
+    monkeypatch.setattr(sorting, "_MEASURE_EVERY_S", 0)
     monkeypatch.setattr(sorting, "RUN_EVENTS", 7)
     times = [*range(30), *random.Random(1).choices(range(100), k=200)]
     with sorting.ExternalSort(may_hold=held > 0) as one:
         for time_ns in times:
             one.add(new_event(Product("test"), Class.BASE, 0, Kind.OTHER, time_ns, Ids()))
-        assert [each.decoded().unmapped.time_ns for each in sorting.merged(one.runs())] == sorted(times)
-        assert sum(len(run.held) for run in one.runs()) == min(held, len(times))
+        runs = one.runs()
+        assert sum(len(run.held or ()) for run in runs) == min(held, len(times))
+        assert [each.decoded().unmapped.time_ns for each in sorting.merged(runs)] == sorted(times)
+        assert not any(run.held for run in runs)

@@ -4,10 +4,11 @@ import heapq
 import os
 import resource
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import msgspec
 
@@ -18,6 +19,7 @@ from sandlatch.schemas.event_runs import MAX_CACHED_CALLS, MAX_CACHED_HEADERS, C
 
 HELD_KIB = 256 << 10
 """Events stay in memory until the process has grown by this much. Storing them costs a twelfth of a replay."""
+_MEASURE_EVERY_S = 0.001
 RUN_EVENTS = 20_000
 RUN_BYTES = 64 * 2**20
 _BLOCK_BYTES = 256 * 2**10
@@ -25,40 +27,41 @@ _DEFERRED_BYTES = 200
 """The memory that a deferred line takes."""
 
 
-class EncodedEvent(msgspec.Struct, array_like=True, gc=False, tag=0):
-    """An event or a run as msgpack. Its time and ids are in the clear, so that a worker decodes only its own."""
+class _Sortable(msgspec.Struct, array_like=True, gc=False):
+    """An event or a run, with what it is sorted and sharded by."""
 
     time_ns: int
     ids: Ids
+    events: int
+    last_ns: int
+
+
+class HeldEvent(_Sortable):
+    """One that stays in memory."""
+
+    record: Events
+    size: ClassVar[int] = 0
+    """The further memory that `decoded` takes."""
+
+    def decoded(self) -> Events:
+        return self.record
+
+
+class EncodedEvent(_Sortable, tag=0):
+    """One as msgpack, so that a worker decodes only its own."""
+
+    is_a_run: bool
     encoded: msgspec.Raw
-    events: int = 1
-    last_ns: int = 0
-    """For a run, the time of its last event."""
 
     @property
     def size(self) -> int:
         return len(self.encoded)
 
     def decoded(self) -> Events:
-        if not self.last_ns:
+        if not self.is_a_run:
             return _decode_event(self.encoded)
         version, header, times_ns, uids, calls = _decode_run(self.encoded)
         return EventRun(version, _decode_header(header), times_ns, uids, list(map(_decode_call, calls)))
-
-
-class HeldEvent(msgspec.Struct, gc=False):
-    """The same, for one that stays in memory."""
-
-    time_ns: int
-    ids: Ids
-    record: Events
-    events: int = 1
-    last_ns: int = 0
-    size: int = 0
-    """The further memory that `decoded` takes."""
-
-    def decoded(self) -> Events:
-        return self.record
 
 
 SortItem = EncodedEvent | HeldEvent | Deferred
@@ -71,7 +74,8 @@ class SortedRun(NamedTuple):
     first_ns: int
     last_ns: int
     events: int
-    held: Sequence[HeldEvent] = ()
+    held: deque[HeldEvent] | None = None
+    """Merging empties it, so that each event is freed once it is in the lake."""
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -85,18 +89,19 @@ _decode_header = Cache(msgspec.msgpack.Decoder(RunHeader).decode, MAX_CACHED_HEA
 _time_of = attrgetter("time_ns")
 
 
-def encoded_event(event: Events) -> EncodedEvent:
-    if not isinstance(event, EventRun):
-        return EncodedEvent(event.unmapped.time_ns, event.unmapped.ids, msgspec.Raw(_encode(event)))
-    version, header, times_ns, uids, calls = event
-    encoded = msgspec.Raw(_encode((version, _encode(header), times_ns, uids, list(map(_encode_call, calls)))))
-    return EncodedEvent(times_ns[0], header.ids, encoded, len(uids), times_ns[-1])
-
-
 def held_event(event: Events) -> HeldEvent:
     if isinstance(event, EventRun):
-        return HeldEvent(event.times_ns[0], event.header.ids, event, len(event.uids), event.times_ns[-1])
-    return HeldEvent(event.unmapped.time_ns, event.unmapped.ids, event)
+        return HeldEvent(event.times_ns[0], event.header.ids, len(event.uids), event.times_ns[-1], event)
+    return HeldEvent(time_ns := event.unmapped.time_ns, event.unmapped.ids, 1, time_ns, event)
+
+
+def encoded_event(event: Events) -> EncodedEvent:
+    held = held_event(event)
+    stored: object = event
+    if isinstance(event, EventRun):
+        stored = event.version, _encode(event.header), event.times_ns, event.uids, list(map(_encode_call, event.calls))
+    encoded = msgspec.Raw(_encode(stored))
+    return EncodedEvent(held.time_ns, held.ids, held.events, held.last_ns, stored is not event, encoded)
 
 
 class ExternalSort:
@@ -107,6 +112,7 @@ class ExternalSort:
 
     def __init__(self, *, may_hold: bool = False) -> None:
         self._may_hold, self._limit_kib = may_hold, _peak_kib() + HELD_KIB
+        self._measure_due_s = 0.0
         self._held: list[HeldEvent] = []
         self._file = tempfile.TemporaryFile(prefix="sandlatch-")  # noqa: SIM115
         self._runs: list[SortedRun] = []
@@ -123,7 +129,8 @@ class ExternalSort:
         """Raises ValueError or OverflowError for an event that cannot be encoded."""
         if self._may_hold:
             self._held.append(held_event(event))
-            self._may_hold = _peak_kib() < self._limit_kib
+            if (now_s := time.monotonic()) >= self._measure_due_s:
+                self._may_hold, self._measure_due_s = _peak_kib() < self._limit_kib, now_s + _MEASURE_EVERY_S
             return
         self._unsorted.append(item := encoded_event(event))
         self._bytes += item.size
@@ -140,7 +147,8 @@ class ExternalSort:
         if self._unsorted:
             self._write_run()
         self._file.flush()
-        if held := sorted(self._held, key=_time_of):
+        held, self._held = deque(sorted(self._held, key=_time_of)), []
+        if held:
             events = sum(each.events for each in held)
             return [SortedRun(-1, [], held[0].time_ns, held[-1].time_ns, events, held), *self._runs]
         return self._runs
@@ -169,11 +177,12 @@ def merged(runs: Iterable[SortedRun]) -> Iterator[SortItem]:
             before.append(run)
         else:
             chains.append([run])
-    return heapq.merge(*(chain.from_iterable(_blocks(each)) for each in chains), key=_time_of)
+    return heapq.merge(*(_items(each) for each in chains), key=_time_of)
 
 
-def _blocks(runs: list[SortedRun]) -> Iterator[Sequence[SortItem]]:
+def _items(runs: list[SortedRun]) -> Iterator[SortItem]:
     for run in runs:
-        yield run.held
+        while run.held:
+            yield run.held.popleft()
         for offset, size in run.blocks:
-            yield _decode_block(os.pread(run.descriptor, size, offset))
+            yield from _decode_block(os.pread(run.descriptor, size, offset))

@@ -34,6 +34,7 @@ MAX_PACKET_BYTES = 1024
 _OPEN, _EXECVE = Point.OPEN, Point.EXECVE
 _ON_A_DESCRIPTOR = frozenset({Point.CLOSE, Point.READ, Point.WRITE, Point.MMAP})
 """Their mapping neither reads nor changes the sandbox's tables, unless a descriptor is a socket."""
+_RECURRING = _ON_A_DESCRIPTOR | {Point.OPEN, Point.FCNTL}
 _HEADER_SIZE, _CONTEXT_TAG, _TIME_TAG = b"\x08\x00", 0x0A, 0x08
 _LOW_BYTES, _HIGH_BYTES = 4, 5
 """The time is a varint of nine bytes. Its last five change only four times a second."""
@@ -148,7 +149,9 @@ class RunPacker:
     def _map(self, packet: bytes, layout: _Layout | None) -> list[Draft]:
         message = self._stream.decode(packet)
         drafts = self._stream.map(message)
-        if layout is not None and len(drafts) == 1 and len(packet) <= MAX_PACKET_BYTES:
+        # A call that will not be remembered is worth packing only to keep a run going.
+        is_worth_packing = message.point in _RECURRING or self._run is not None
+        if layout is not None and is_worth_packing and len(drafts) == 1 and len(packet) <= MAX_PACKET_BYTES:
             parts = header_and_call(drafts[0].event)
             if parts and self._pack_mapped(packet, layout, message, drafts[0], *parts):
                 return drafts

@@ -35,6 +35,7 @@ _OPEN, _EXECVE = Point.OPEN, Point.EXECVE
 _ON_A_DESCRIPTOR = frozenset({Point.CLOSE, Point.READ, Point.WRITE, Point.MMAP})
 """Their mapping neither reads nor changes the sandbox's tables, unless a descriptor is a socket."""
 _RECURRING = _ON_A_DESCRIPTOR | {Point.OPEN, Point.FCNTL}
+_POINT_AT = 2
 _HEADER_SIZE, _CONTEXT_TAG, _TIME_TAG = b"\x08\x00", 0x0A, 0x08
 _LOW_BYTES, _HIGH_BYTES = 4, 5
 """The time is a varint of nine bytes. Its last five change only four times a second."""
@@ -93,8 +94,11 @@ class RunPacker:
         """Take packets until one has to be mapped, and return its drafts. Raises ValueError as the stream does."""
         packet = next(packets, None)
         while packet is not None:
-            if (layout := _layout_of(packet)) is None:
-                return self._map(packet, None)
+            recurs = len(packet) > _POINT_AT and packet[_POINT_AT] in _RECURRING
+            # A call that will not be remembered is worth packing only to keep a run going.
+            layout = _layout_of(packet) if recurs or self._run is not None else None
+            if layout is None or not recurs:
+                return self._map(packet, layout)
             unknown, packet = self._pack(packet, packets, layout)
             if unknown is not None:
                 return self._map(unknown, layout)
@@ -149,9 +153,7 @@ class RunPacker:
     def _map(self, packet: bytes, layout: _Layout | None) -> list[Draft]:
         message = self._stream.decode(packet)
         drafts = self._stream.map(message)
-        # A call that will not be remembered is worth packing only to keep a run going.
-        is_worth_packing = message.point in _RECURRING or self._run is not None
-        if layout is not None and is_worth_packing and len(drafts) == 1 and len(packet) <= MAX_PACKET_BYTES:
+        if layout is not None and len(drafts) == 1 and len(packet) <= MAX_PACKET_BYTES:
             parts = header_and_call(drafts[0].event)
             if parts and self._pack_mapped(packet, layout, message, drafts[0], *parts):
                 return drafts
@@ -174,6 +176,8 @@ class RunPacker:
                 return False
             draft.event = event
             header, call = redacted
+        if (thread := self._threads.get(thread_key)) is not None and thread.header == header:
+            header = thread.header  # runs that share one take less memory, and the lake works it out once
         _, header, times_ns, uids, calls = self._run_for(header, time_ns)
         times_ns.append(time_ns)
         uids.append(event.metadata.uid)

@@ -13,12 +13,12 @@ from sandlatch.detections.shell.programs import program_of, source_of
 _ARGUMENT = re.compile(r"""  "(.*?)"(?=\ |\Z)  |  '((?:[^']|'"'"')*+)'(?=\ |\Z)  |  [^ ]+  """, re.DOTALL | re.VERBOSE)
 _BARE = re.compile(r"[^ ]+")
 _MAX_WORDS_BEFORE_CODE = 24
-_MAX_REMEMBERED_CHARS = 2048
+_SHORT_CHARS = 2048
 
 
 def argv_of(cmd_line: str) -> list[str]:
     """After `sh -c`, `python -c` and their like, or after `MAX_WORDS`, the rest of the line is one argument."""
-    return list(_remembered(cmd_line)) if len(cmd_line) <= _MAX_REMEMBERED_CHARS else _arguments(cmd_line)
+    return list((_of_short_line if len(cmd_line) <= _SHORT_CHARS else _of_long_line)(cmd_line))
 
 
 def _arguments(cmd_line: str) -> list[str]:
@@ -39,7 +39,7 @@ def _arguments(cmd_line: str) -> list[str]:
     return argv
 
 
-_remembered = lru_cache(maxsize=1024)(_arguments)
+_of_short_line, _of_long_line = lru_cache(1024)(_arguments), lru_cache(4)(_arguments)
 """The rules and several detectors each ask about every exec."""
 
 

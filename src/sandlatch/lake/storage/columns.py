@@ -252,6 +252,10 @@ class TextColumn:
         self._data, self._sizes = bytearray(), [0]
         self.extend(texts)
 
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
     def extend(self, texts: Sequence[bytes]) -> None:
         self._data += b"".join(texts)
         self._sizes += map(len, texts)

@@ -19,8 +19,8 @@ from sandlatch.schemas.event_runs import EventRun, Events, weight_of
 
 T = TypeVar("T")
 
-_CONVERT_EVERY = 1024
-"""Events become columns this many at a time, which holds them in far less memory. A run counts by its weight."""
+_CONVERT_EVERY, _CONVERT_BYTES = 4096, 24 * 2**20
+"""Events become columns at this weight, or this size as JSON. Columns take less memory, but each table costs 2 ms."""
 
 
 class _Chunk:
@@ -36,7 +36,7 @@ class _Chunk:
         """For each single event, its place in `_firsts`. For a run that of its header, inverted and so negative."""
         self._sizes: list[int] = []
         self._runs = RunRows()
-        self._records = TextColumn()
+        self.records = TextColumn()
 
     def add(self, records: Sequence[Events]) -> None:
         firsts: list[Event] = []
@@ -46,19 +46,19 @@ class _Chunk:
                 if (shared := self._headers.get(key := encode(record.header))) is None:
                     shared = self._headers[key] = before + len(firsts), header_pieces(event := record.event(0))
                     firsts.append(event)
-                self._records.extend(self._runs.add(record, shared[1]))
+                self.records.extend(self._runs.add(record, shared[1]))
                 self._places.append(~shared[0])
                 self._sizes.append(len(record.uids))
             else:
                 event, encoded = encodable(record)
-                self._records.extend([encoded])
+                self.records.extend([encoded])
                 self._places.append(before + len(firsts))
                 self._sizes.append(1)
                 firsts.append(event)
         self._firsts.add(firsts)
 
     def table(self) -> pa.Table:
-        columns, records = self._firsts.columns(), self._records
+        columns, records = self._firsts.columns(), self.records
         if not self._headers:
             return with_time(columns, records)
         places, own = np.repeat(np.array(self._places, np.int32), self._sizes), self._runs.columns()
@@ -95,6 +95,8 @@ class EventTables:
                 self.convert()
                 batch = []
         self._chunk.add(batch)
+        if self._chunk.records.size >= _CONVERT_BYTES:
+            self.convert()
 
     def convert(self) -> None:
         """Put all that was added in `tables`."""

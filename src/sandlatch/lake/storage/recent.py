@@ -66,14 +66,14 @@ class RecentEvents:
 
     def delete_settled(self) -> None:
         """Delete the files whose events have all settled, whichever writer left them."""
-        for part in layout.parts(self._store, layout.RECENT):
+        parts = layout.parts(self._store, layout.RECENT)
+        passed = self._index.passed(parts) if parts else ()  # so the files of the last `lateness` are not opened
+        for part in parts:
             with suppress(FileNotFoundError):
-                if time.time() - part.modified_s > MAX_AGE_S or self._has_settled(part):
+                if time.time() - part.modified_s > MAX_AGE_S or (part in passed and self._has_settled(part)):
                     self._store.delete(part.path)
 
     def _has_settled(self, part: layout.DataFile) -> bool:
-        if not self._index.has_events_from(part.last_ns):  # so the files of the last `lateness` are not opened
-            return False
         rows = parquet.read_columns(self._store, part.path, ("uid", "time_ns", "tool_name", "revised"))
         rows = rows.append_column("revision", pa.repeat(0, len(rows)))  # any settled copy will do
         return not self._index.drop_stored(layout.EVENTS, rows, self._index.files_to_check(layout.EVENTS, rows))

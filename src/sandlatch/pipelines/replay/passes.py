@@ -132,7 +132,7 @@ class SecondPass:
                 batch.setdefault(key, [])
             windows, before = [], self.summary.events
             for key in sorted(batch):  # the order of the lake's files
-                windows += self._settle(key, batch[key], watermark_ns)
+                windows += self._settle(key, batch.pop(key), watermark_ns)
             tool_events, self._tool_events = self._tool_events, []
             self.lake.add_events(tool_events)
             self.lake.flush()

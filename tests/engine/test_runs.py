@@ -42,10 +42,15 @@ from sandlatch.schemas.times import END_OF_TIME, SECOND, format_time
 from tests.support import fleet
 from tests.support.random_sandbox import random_packets
 from tests.support.rules import rule
-from tests.support.seccheck import CONTAINER, T0, recording, syscall
+from tests.support.seccheck import CONTAINER, T0, packet, recording, syscall
 from tests.support.world import ROOT
 
 ASSETS = {"assets": [{"name": "decoy", "paths": ["/srv/decoy"]}], "redaction": {"patterns": [r"ACME-\d+"]}}
+DECOY_AND_ALLOWLIST = {
+    "cohorts": {"default": {"mode": "enforce", "allow": ["*.packages.test:443"]}},
+    "assets": [{"name": "decoy", "paths": ["/decoy"]}],
+    "network": {"resolvers": [fleet.RESOLVER]},
+}
 
 
 def read(data, config, in_runs):
@@ -214,18 +219,38 @@ def test_a_decoy_in_a_run_that_starts_with_another_kind_of_call_spares_the_allow
     close = syscall(8, 3, {4: 3, 5: "pipe:[1]"}, time_ns=box.wait(1), **at)
     touch = syscall(7, 257, {4: -100, 6: "/decoy"}, result=3, time_ns=box.wait(1), **at)
     [run] = read(recording(close, touch), Config(), in_runs=True)
-    attribution, workloads, _ = fleet.engine(
-        {
-            "cohorts": {"default": {"mode": "enforce", "allow": ["*.packages.test:443"]}},
-            "assets": [{"name": "decoy", "paths": ["/decoy"]}],
-            "network": {"resolvers": [fleet.RESOLVER]},
-        }
-    )
+    attribution, workloads, _ = fleet.engine(DECOY_AND_ALLOWLIST)
     for line in lines:
         attribution.bind(line)
     workloads.process(each for record in (*events, run) for each in attribution.scoped(record))
     [update] = (each for each in settle_all(workloads).conclusions if isinstance(each, PolicyUpdate))
     assert update.unmapped.target.resolved == ("192.0.2.7:443",)
+
+
+@pytest.mark.parametrize(("is_looked_up", "pieces"), [(False, [2, 1]), (True, [1, 1, 1])])
+def test_the_lookahead_cuts_a_run_only_for_an_event_that_could_change_its_join(is_looked_up, pieces):
+    box = fleet.Box()
+    box.wait(5000)
+    at = {"container": box.container, "name": "agent"}
+    packets = [packet(3, {2: "/bin/agent"}, time_ns=box.wait(1), **at)]
+    packets += [syscall(7, 257, {4: -100, 6: "/decoy"}, result=3, time_ns=box.wait(gap), **at) for gap in (1, 900)]
+    packets.append(syscall(8, 3, {4: 3, 5: "pipe:[1]"}, time_ns=box.wait(300), **at))
+    if is_looked_up:  # too late for the first touch of the decoy, and in time for the second
+        box.resolve("files.packages.test", "192.0.2.7")
+    lines, events = fleet.outputs_of(box)
+
+    def settled(in_runs):
+        attribution, workloads, _ = fleet.engine(DECOY_AND_ALLOWLIST)
+        for line in lines:
+            attribution.bind(line)
+        records = (*copied(events), *read(recording(*packets), Config(), in_runs))
+        workloads.process(each for record in records for each in attribution.scoped(record))
+        return settle_all(workloads)
+
+    packed, plain = settled(in_runs=True), settled(in_runs=False)
+    assert [each.size for each in packed.events if isinstance(each, EventRun)] == pieces
+    assert encode(packed.conclusions) == encode(plain.conclusions)
+    assert next(each for each in packed.conclusions if isinstance(each, PolicyUpdate)).unmapped.target.resolved == ()
 
 
 def test_a_late_binding_that_starts_inside_the_last_run_gets_the_rest_of_it():

@@ -7,7 +7,7 @@ calls it a moment later in event time, so that a packet finds a socket that anot
 from msgspec import field
 from msgspec.structs import replace
 
-from sandlatch.detections.enriched import EnrichedEvent
+from sandlatch.detections.enriched import EnrichedEvent, Origin
 from sandlatch.engine.processes import ProcessTree
 from sandlatch.engine.sockets import OF_A_SOCKET, SocketTable, has_failed
 from sandlatch.schemas.config.detection import NetworkConfig
@@ -42,11 +42,21 @@ class Join(Shape):
         origin = enriched.origin
         if origin is None:
             return
-        if origin.span is None and not origin.announced:  # a child may have shown its TRACEPARENT since
+        if _may_gain_a_span(origin):
             origin = self.processes.live.get(origin.uid, origin)
         # A process's environment outranks a header that it sent.
         if origin.span is not None and (enriched.scope.span is None or enriched.link is not None):
             enriched.scope = in_tool_call(enriched.scope, origin.trace, origin.span)
+
+
+def bears_on_run(later: EnrichedEvent, run: EnrichedEvent) -> bool:
+    """Whether learning an event could change what `Join.resolve` finds for an earlier run."""
+    return later.event.unmapped.kind in ON_THE_WIRE or (run.origin is not None and _may_gain_a_span(run.origin))
+
+
+def _may_gain_a_span(origin: Origin) -> bool:
+    """A child may yet show the TRACEPARENT of a process whose start no sensor saw."""
+    return origin.span is None and not origin.announced
 
 
 def annotated(enriched: EnrichedEvent) -> Event:

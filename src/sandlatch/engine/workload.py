@@ -24,7 +24,7 @@ from sandlatch.detections.rules import CorrelationState, RuleSet
 from sandlatch.engine import runs
 from sandlatch.engine.alert_context import with_context
 from sandlatch.engine.findings import FindingStore
-from sandlatch.engine.join import Join, annotated
+from sandlatch.engine.join import Join, annotated, bears_on_run
 from sandlatch.engine.state import STATE_VERSION, Conclusion, Results, encode_state
 from sandlatch.schemas.config import Config
 from sandlatch.schemas.event import Event
@@ -170,7 +170,7 @@ class WorkloadStage:
                 self._advance(state, held, clock_ns - 1, out)
                 self._forget(state, out)
             if held and held[0].clock_ns < clock_ns - LOOKAHEAD_NS:
-                self._judge_held(state, held, clock_ns - LOOKAHEAD_NS - 1, out)
+                self._judge_held(state, held, clock_ns - LOOKAHEAD_NS - 1, out, enriched)
             state.clock_ns = clock_ns if run is None else max(clock_ns, run.times_ns[-1])
             enriched.clock_ns, enriched.settled = clock_ns, True
             try:
@@ -199,7 +199,15 @@ class WorkloadStage:
         self._judge_held(state, held, watermark_ns - LOOKAHEAD_NS, out)
         self._pass_time(state, watermark_ns - LOOKAHEAD_NS, out)
 
-    def _judge_held(self, state: WorkloadState, held: deque[EnrichedEvent], until_ns: int, out: Results) -> None:
+    def _judge_held(
+        self,
+        state: WorkloadState,
+        held: deque[EnrichedEvent],
+        until_ns: int,
+        out: Results,
+        coming: EnrichedEvent | None = None,
+    ) -> None:
+        """A run that is only partly due stays whole if the event that is about to be learnt cannot bear on it."""
         while held and held[0].clock_ns <= until_ns:
             enriched, window = held.popleft(), state.window
             clock_ns = enriched.clock_ns
@@ -207,7 +215,11 @@ class WorkloadStage:
                 self._pass_time(state, clock_ns, out)
             if enriched.run is not None:
                 end_ns = state.window.end_ns if state.window else _window_end_ns(clock_ns)
-                enriched, rest = runs.cut_at(enriched, min(until_ns, end_ns - 1, state.correlations.due_ns))
+                limit_ns = min(end_ns - 1, state.correlations.due_ns)
+                if until_ns < enriched.run.times_ns[-1] <= limit_ns and coming and not bears_on_run(coming, enriched):
+                    held.appendleft(enriched)
+                    return
+                enriched, rest = runs.cut_at(enriched, min(until_ns, limit_ns))
                 if rest is not None:
                     held.appendleft(rest)
             self._judge(state, enriched, out)

@@ -33,7 +33,6 @@ MAX_PACKET_BYTES = 1024
 
 _OPEN, _EXECVE = Point.OPEN, Point.EXECVE
 _ON_A_DESCRIPTOR = frozenset({Point.CLOSE, Point.READ, Point.WRITE, Point.MMAP})
-"""Their mapping neither reads nor changes the sandbox's tables, unless a descriptor is a socket."""
 _RECURRING = _ON_A_DESCRIPTOR | {Point.OPEN, Point.FCNTL}
 _POINT_AT = 2
 _HEADER_SIZE, _CONTEXT_TAG, _TIME_TAG = b"\x08\x00", 0x0A, 0x08
@@ -47,8 +46,8 @@ _BYTE_0, _BYTE_1, _BYTE_2, _BYTE_3 = (
 _EARLIEST_NS = 1 << 57
 """In 1974. The normaliser shifts a time from an unset clock."""
 
-KnownCalls = dict[tuple[int, bytes], tuple[Call, bytes, tuple[int | None, ...], bytes | None]]
-"""By point and bytes: a call, the end of its identity, its descriptors, and the folder that its path was resolved in.
+KnownCalls = dict[tuple[int, bytes], tuple[Call, bytes, int | None, bytes | None]]
+"""By point and bytes: a call, the end of its identity, `_no_socket_after` it, and the folder that its path is in.
 
 Streams that are redacted alike may share one.
 """
@@ -117,11 +116,11 @@ class RunPacker:
             return packet, None
         header, identity, folder, _, _ = thread
         own_form, own_context, high_ns = form, context, _high_part_ns(context[:_HIGH_BYTES])
-        find, sockets, last_ns, limit_ns = self._calls.get, task.sockets.keys() or None, 0, 0
+        find, sockets, last_ns, limit_ns = self._calls.get, task.sockets, 0, 0
         while known := find((point, packet[call_at:])):
-            call, identity_end, descriptors, call_folder = known
+            call, identity_end, no_socket, call_folder = known
             time_ns = high_ns + (_BYTE_0[byte_0] + _BYTE_1[byte_1] + _BYTE_2[byte_2] + _BYTE_3[byte_3])
-            if (call_folder is not None and call_folder != folder) or (sockets and not sockets.isdisjoint(descriptors)):
+            if call_folder is not None and call_folder != folder:
                 break
             if not last_ns < time_ns <= limit_ns:
                 if time_ns < 0:
@@ -131,6 +130,8 @@ class RunPacker:
             times_ns.append(last_ns := time_ns)
             uids.append(sha256(identity % (time_ns, identity_end)).hexdigest()[:32])
             calls.append(call)
+            if sockets and no_socket is not None:
+                sockets.pop(no_socket, None)
             if len(calls) == MAX_RUN_EVENTS:
                 limit_ns = 0
             if (following := next(rest, None)) is None or len(following) < call_at:
@@ -184,12 +185,12 @@ class RunPacker:
         calls.append(call)
         if message.returned is not None and message.point != _EXECVE:
             self._remember_thread(thread_key, header, message, draft)
-        if (descriptors := _descriptors_of(message, call)) is not None:
+        if _always_maps_alike(message):
             if len(self._calls) >= MAX_CACHED_CALLS:
                 self._calls.clear()
             folder = None if message.args.get("pathname", "/").startswith("/") else message.context.cwd
             identity_end = canonical_of(draft.identity[ORIGIN_FIELDS:])[1:]
-            self._calls[point, packet[layout.call_at :]] = call, identity_end, descriptors, folder
+            self._calls[point, packet[layout.call_at :]] = call, identity_end, _no_socket_after(message), folder
         return True
 
     def _remember_thread(self, key: bytes, header: RunHeader, message: SecCheckMessage, draft: Draft) -> None:
@@ -203,20 +204,18 @@ class RunPacker:
             self._threads[key] = _KnownThread(header, form, message.context.cwd, task.pid, state)
 
 
-def _descriptors_of(message: SecCheckMessage, call: Call) -> tuple[int | None, ...] | None:
-    """Those that must not be sockets for a message to map the same way again. None if it may not in any case.
-
-    With no path for a descriptor, only the sandbox's tables say whether it is a socket.
-    """
-    if message.point == Point.FCNTL:  # one that duplicates a descriptor is in no run, and the others touch no table
-        return ()
-    if message.point == _OPEN or (message.point in _ON_A_DESCRIPTOR and _is_a_file(message.args["fd_path"])):
-        return message.args["fd"], call.fd
-    return None
+def _always_maps_alike(message: SecCheckMessage) -> bool:
+    """For a message that was packed: whether its event is the same whatever the sandbox's table of sockets holds."""
+    if message.point in _ON_A_DESCRIPTOR:  # with no path, only the table says whether it is a socket
+        return bool(path := message.args["fd_path"]) and not path.startswith("socket:")
+    return message.point in _RECURRING  # an `fcntl` that duplicates a descriptor is not packed
 
 
-def _is_a_file(fd_path: str) -> bool:
-    return bool(fd_path) and not fd_path.startswith("socket:")
+def _no_socket_after(message: SecCheckMessage) -> int | None:
+    """The descriptor that mapping such a message takes out of that table. It changes nothing else."""
+    if message.point == _OPEN:
+        return message.result if message.returned and not message.errno else None
+    return int(message.args["fd"]) if message.point in (Point.CLOSE, Point.WRITE) else None
 
 
 def _layout_of(packet: bytes) -> _Layout | None:

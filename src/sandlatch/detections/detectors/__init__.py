@@ -8,7 +8,7 @@ import msgspec
 from sandlatch.detections.detectors.accounts import Silence, Unaccounted
 from sandlatch.detections.detectors.assets import AssetTouched
 from sandlatch.detections.detectors.base import Detector, Stateless
-from sandlatch.detections.detectors.budgets import OverBudget, has_budgets
+from sandlatch.detections.detectors.budgets import OverBudget
 from sandlatch.detections.detectors.claims import SuccessClaims, UnofferedTools
 from sandlatch.detections.detectors.declared import is_at_a_declared_address, weigh_rule_hit
 from sandlatch.detections.detectors.dns_tunnel import DnsTunnel
@@ -97,9 +97,7 @@ _Entry = tuple[str, type[Shape], Callable[[Any, EnrichedEvent], Iterable[Hit]], 
 class Detectors:
     def __init__(self, config: Config) -> None:
         self._config = config
-        detectors = [make(config) for make in DETECTORS] if config.rules.builtin else []
-        if not has_budgets(config):  # it would be called for every exec, to no end
-            detectors = [each for each in detectors if not isinstance(each, OverBudget)]
+        detectors = [each for make in DETECTORS if config.rules.builtin and (each := make(config)).is_configured()]
         self._if_flagged = _by_kind(detectors)
         self._otherwise = _by_kind([each for each in detectors if not each.needs_a_flag])
         wanting = [each.wants for each in detectors if type(each).wants is not Detector.wants]
@@ -148,8 +146,8 @@ class Detectors:
             state = getattr(memory, name, _NOTHING)
             if state is None:
                 setattr(memory, name, state := new_state())
-            if found := observe(state, enriched):
-                hits += found if may_block_declared else (self._sparing_declared(hit, enriched) for hit in found)
+            for hit in observe(state, enriched):
+                hits.append(hit if may_block_declared else self._sparing_declared(hit, enriched))
         return hits
 
     def _sparing_declared(self, hit: Hit, enriched: EnrichedEvent) -> Hit:

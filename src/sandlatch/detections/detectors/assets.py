@@ -35,6 +35,9 @@ class AssetTouched(Detector[Stateless]):
         self._files = GuardedFiles(Guarded(asset.name, asset.paths) for asset in config.assets)
         self._decoys = {asset.name for asset in config.assets if asset.decoy}
 
+    def is_configured(self) -> bool:
+        return bool(self.config.assets)
+
     def wants(self, path: str) -> bool:
         return self._files.find(path) is not None
 

@@ -37,6 +37,10 @@ class Detector(ABC, Generic[S]):
     def __init__(self, config: Config) -> None:
         self.config = config
 
+    def is_configured(self) -> bool:
+        """False if the configuration gives it nothing to look for. It is then shown no event."""
+        return True
+
     def wants(self, path: str) -> bool:
         """Ask to be shown every read of a file. Other reads are shown only where `tracks` asks."""
         return False

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from sandlatch.detections.capped import remember
 from sandlatch.detections.detectors.base import Detector
 from sandlatch.detections.enriched import EnrichedEvent
-from sandlatch.schemas.config import Config
 from sandlatch.schemas.config.detection import Budgets
 from sandlatch.schemas.event import Kind
 from sandlatch.schemas.findings import Action, Basis, Hit, Response, Signature
@@ -48,6 +47,9 @@ class OverBudget(Detector[BudgetUsage]):
     kinds = frozenset(_BUDGET_OF)
     signatures = (OVER_BUDGET,)
 
+    def is_configured(self) -> bool:
+        return any(cohort.budgets != Budgets() for cohort in self.config.cohorts.values())
+
     def observe(self, state: BudgetUsage, enriched: EnrichedEvent) -> Iterable[Hit]:
         budget = _BUDGET_OF[enriched.event.unmapped.kind]
         limit = getattr(self.config.cohort(enriched.scope.cohort).budgets, budget)
@@ -72,10 +74,6 @@ def count_usage(state: BudgetUsage, enriched: EnrichedEvent) -> tuple[str, int] 
     total = min(state.totals.get(counter, 0) + amount, _MOST)
     remember(state.totals, counter, total, _MAX_COUNTERS)
     return budget, total
-
-
-def has_budgets(config: Config) -> bool:
-    return any(cohort.budgets != Budgets() for cohort in config.cohorts.values())
 
 
 def _amount(enriched: EnrichedEvent) -> int:

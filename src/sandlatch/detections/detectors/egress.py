@@ -87,6 +87,9 @@ class EgressAllowlist(Detector[LatestLookup]):
     signatures = (OUTSIDE_ALLOWLIST,)
     may_block_declared = True
 
+    def is_configured(self) -> bool:
+        return any(cohort.allow is not None for cohort in self.config.cohorts.values())
+
     def observe(self, state: LatestLookup, enriched: EnrichedEvent) -> Iterable[Hit]:
         allow, remote = self.config.cohort(enriched.scope.cohort).allow, enriched.remote
         if allow is None or remote is None or not remote.is_known or not is_one_host(remote):

@@ -15,14 +15,13 @@ import msgspec
 
 from sandlatch.connectors import limits
 from sandlatch.connectors.wrappers import is_log_line
-from sandlatch.schemas.loose_json import COMMENT, STRING, STRINGS_AND_COMMENTS, strict_json
+from sandlatch.schemas.loose_json import COMMENT, STRING, STRINGS_AND_COMMENTS, strict_json, without_lone_surrogates
 
 _BINDING_KEY = re.compile(r'"binding"\s*+:', re.IGNORECASE)
 _BRACES = re.compile(STRING + r"|[{}]")
 _SPACING = re.compile(rf"(?:[\s,\]\x00\x1a\x1e\ufeff]++|null|\[(?!\s*+\[)|{COMMENT})*+")
 _OPENING = re.compile(rb"[\s\x00\x1e]*+(?:[\[,]\s*+)?\{")
 _NEXT_OBJECT = re.compile(r'(?<!:)(?<!: )\{\s*+"')
-_SURROGATES = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
 _MAX_TYPED_CHARACTERS = limits.MIB
 _OTHER_QUOTES = tuple("'\u2018\u201c\u201d\u201e")
 
@@ -129,7 +128,7 @@ def _parse(number: int, data: bytes) -> Iterator[JsonFrame]:
         yield JsonFrame(number, f"more than {limits.MAX_VALUES:,} values in one line or document", data)
         return
     # Sensors copy bytes from workloads, so a record must not be lost to one that is not Unicode.
-    text = _SURROGATES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], data.decode(errors="replace"))
+    text = without_lone_surrogates(data.decode(errors="replace"))
     if len(text) <= _MAX_TYPED_CHARACTERS and _BINDING_KEY.search(text):
         text = strict_json(text)
     counted = item = 0

@@ -171,6 +171,28 @@ def test_a_tools_span_gives_its_command_and_result(dialect):
     assert (run.name, run.ran, run.command, result.result) == ("bash", True, "ls 'a b'", "a.txt")
 
 
+def with_escape(value, escape):
+    """The record, with an escape in each command and result that is inside JSON text."""
+    if isinstance(value, dict):
+        return {key: with_escape(each, escape) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_escape(each, escape) for each in value]
+    is_json = isinstance(value, str) and value.startswith(("{", "[", '"'))
+    return value.replace("a b", f"a{escape}b").replace("a.txt", f"a.txt{escape}") if is_json else value
+
+
+@pytest.mark.parametrize("record", [*HISTORIES.values(), *map(one_span, REPLIES.values()), *RUNS.values()])
+def test_half_a_surrogate_pair_hides_no_call_and_no_result(record):
+    cut, replaced = (events(mapped(with_escape(record, escape))) for escape in (r"\ud83d", r"\ufffd"))
+    assert [event.unmapped.tool for event in cut] == [event.unmapped.tool for event in replaced]
+
+
+def test_a_call_with_half_a_surrogate_pair_keeps_the_uid_that_it_was_released_with():
+    written = r'{"command": "ls \udc80"}'
+    [run] = mapped(one_span(RUN | {"gen_ai.tool.call.id": "c1", "gen_ai.tool.call.arguments": written}))
+    assert (run.identity[-1], run.event.unmapped.tool.command) == (written, "ls \ufffd")
+
+
 @pytest.mark.parametrize("written", ['[{"text": "a"}, 5]', '[{"type": []}]', '{"text": "a", "more": "b"}'])
 def test_text_that_only_looks_like_blocks_stays_whole(written):
     (model,) = events(mapped(one_span(CHAT | {"gen_ai.prompt.0.content": written, "ai.response.text": written})))

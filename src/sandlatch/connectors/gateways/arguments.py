@@ -10,6 +10,7 @@ import msgspec
 from pydantic_core import from_json
 
 from sandlatch.connectors.gateways.values import Json, as_text
+from sandlatch.schemas.loose_json import without_lone_surrogates
 
 _MAX_LAYERS = 6
 _STRING = re.compile(r"""'(?:[^'\\]++|\\.?)*+'?|"(?:[^"\\]++|\\.?)*+"?""")
@@ -42,11 +43,10 @@ def decoded(value: object) -> Any:
     """The object, list of objects or string in JSON or a repr, which may be cut short. Anything else stays as it is."""
     if not isinstance(value, str) or not (start := _ENCODED.match(value)):
         return value
+    text = without_lone_surrogates(value[start.start(1) :])  # a stream's first, empty `{}` may stand before it
     for parse in (_from_json, _from_repr):
         with suppress(*_UNPARSABLE):
-            found = parse(value[start.start(1) :])  # a stream's first, empty `{}` may stand before the arguments
-            # Through JSON again, so that it holds no set, NaN or lone surrogate.
-            return msgspec.json.decode(as_text([found]) or "")[0]
+            return msgspec.json.decode(as_text([parse(text)]) or "")[0]  # through JSON again, to lose a set or a NaN
     return value
 
 

@@ -11,7 +11,7 @@ from sandlatch.connectors.gateways.messages import (
     result_text,
 )
 from sandlatch.connectors.gateways.otlp_records import OtlpRecord
-from sandlatch.connectors.gateways.values import Json, as_text, first, is_false, number, parsed, text
+from sandlatch.connectors.gateways.values import Json, as_text, first, is_false, number, parsed, parsed_exactly, text
 from sandlatch.connectors.gateways.vocabulary import FieldValues, Vocabulary
 from sandlatch.schemas.objects import Product
 from sandlatch.schemas.times import MILLISECOND
@@ -78,7 +78,7 @@ def _describe_run(record: OtlpRecord, fields: FieldValues, activity: Activity) -
 
 
 def _call(fields: FieldValues) -> ProposedCall:
-    attributes, arguments = fields.attributes, parsed(fields.get("tool_arguments"))
+    attributes, arguments = fields.attributes, parsed_exactly(fields.get("tool_arguments"))
     # Claude Code shortens long values in tool_input. The whole command and an MCP tool's name are in tool_parameters.
     parameters = parsed(attributes.get("tool_parameters"))
     parameters = parameters if isinstance(parameters, dict) else attributes

@@ -18,7 +18,7 @@ from sandlatch.connectors.gateways.messages import (
 from sandlatch.connectors.gateways.offered import note_unoffered
 from sandlatch.connectors.gateways.otlp_records import OtlpRecord
 from sandlatch.connectors.gateways.unread import unread_content
-from sandlatch.connectors.gateways.values import Json, as_text, parsed, text
+from sandlatch.connectors.gateways.values import Json, as_text, parsed, parsed_exactly, text
 from sandlatch.connectors.gateways.vocabulary import FieldValues, Vocabulary
 
 _VOCABULARY = Vocabulary(FRAMEWORKS.values())
@@ -75,7 +75,7 @@ def _role(record: OtlpRecord, operation: str, fields: FieldValues) -> SpanRole |
 def _describe_tool(record: OtlpRecord, fields: FieldValues, activity: Activity) -> None:
     # A uid comes only from attributes that every release reads. What the others hold is shown, but is not hashed.
     in_uid = fields.in_uids if activity.has_call_uid else fields.names.keys()
-    name, arguments = fields.text("tool_name"), parsed(fields.get("tool_arguments"))
+    name, arguments = fields.text("tool_name"), parsed_exactly(fields.get("tool_arguments"))
     span_name = record.name.removeprefix("execute_tool ") if activity.has_call_uid else record.name.rpartition(" ")[2]
     output = fields.get("tool_result")
     if "tool_result" not in fields.in_uids:

@@ -9,7 +9,7 @@ from sandlatch.connectors.gateways.activity import Activity, TokenUsage, request
 from sandlatch.connectors.gateways.dedup import ToolCallDeduplicator
 from sandlatch.connectors.gateways.messages import ProposedCall, Result, read_request, read_response, result_text
 from sandlatch.connectors.gateways.offered import note_unoffered
-from sandlatch.connectors.gateways.values import Json, count, first, items, mapping, parsed, plain, text
+from sandlatch.connectors.gateways.values import Json, count, first, items, mapping, parsed, parsed_exactly, plain, text
 from sandlatch.schemas import names
 from sandlatch.schemas.event import Ids
 from sandlatch.schemas.objects import Product
@@ -59,7 +59,7 @@ class LiteLlmMapper:
         if tags := [tag for tag in _tags(record) if "@" not in tag]:
             activity.extra["request_tags"] = tags
         if tool := mapping(metadata.get("mcp_tool_call_metadata"), "mcp_tool_call_metadata"):
-            activity.call = ProposedCall(None, text(tool, "name") or "unknown", parsed(tool.get("arguments")))
+            activity.call = ProposedCall(None, text(tool, "name") or "unknown", parsed_exactly(tool.get("arguments")))
             activity.result = Result(None, result_text(tool.get("result")), failed=activity.error is not None)
         else:
             _describe_model_call(record, activity)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import msgspec
 
-from sandlatch.connectors.gateways.values import Json, as_text, first, items, mapping, parsed, text
+from sandlatch.connectors.gateways.values import Json, as_text, first, items, mapping, parsed, parsed_exactly, text
 from sandlatch.schemas.errors import BadRecordError
 
 ASSISTANT = "assistant"
@@ -188,7 +188,7 @@ def read_message(value: object, default_role: str) -> ChatMessage:
             message.calls.append(_call(entry["function_call"]))
         elif "function_call_name" in entry:  # OpenInference's
             name = text(entry, "function_call_name") or "unknown"
-            message.calls.append(ProposedCall(None, name, parsed(entry.get("function_call_arguments_json"))))
+            message.calls.append(ProposedCall(None, name, parsed_exactly(entry.get("function_call_arguments_json"))))
     return message
 
 
@@ -261,4 +261,4 @@ def _call(value: object, default_name: str = "unknown") -> ProposedCall:
     )
     if arguments is None and name == default_name:
         return ProposedCall(call_id, name, shown_arguments=first(body, "code", "operation", "queries", "args"))
-    return ProposedCall(call_id, name, parsed(body.get("args") if arguments is None else arguments))
+    return ProposedCall(call_id, name, parsed_exactly(body.get("args") if arguments is None else arguments))

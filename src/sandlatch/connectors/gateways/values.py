@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from sandlatch.schemas.errors import BadRecordError
+from sandlatch.schemas.loose_json import without_lone_surrogates
 
 Json = dict[str, Any]
 
@@ -80,6 +81,13 @@ def is_false(value: object) -> bool:
 
 def parsed(value: object) -> Any:
     """The object or list in a JSON string. Anything else, such as text that an exporter cut short, stays as it is."""
+    found = parsed_exactly(value)
+    mended = parsed_exactly(without_lone_surrogates(found)) if isinstance(found, str) and "\\u" in found else found
+    return found if isinstance(mended, str) else mended
+
+
+def parsed_exactly(value: object) -> Any:
+    """For a call's arguments, which its uid hashes. JSON with a lone surrogate stays text until it is shown."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             return msgspec.json.decode(value)

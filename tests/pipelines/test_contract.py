@@ -201,10 +201,10 @@ def test_an_event_that_raises_is_stored_and_reported_and_its_workload_keeps_its_
 ):
     real, (_, poison) = getattr(owner, method), ran(50, "poison")
 
-    def failing(self, item, *more):
+    def failing(self, item, *more, **named):
         if getattr(item, "event", item).metadata.uid == poison.metadata.uid:
             raise IndexError
-        return real(self, item, *more)
+        return real(self, item, *more, **named)
 
     monkeypatch.setattr(owner, method, failing)
     lake = runner([bound(), ran(1, "first"), ran(50, "poison"), ran(95), ran(100, "second")])

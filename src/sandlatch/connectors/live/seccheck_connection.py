@@ -19,7 +19,7 @@ from typing import NamedTuple
 from sandlatch.connectors.live import sockets
 from sandlatch.connectors.sensors.seccheck import HANDSHAKE, MAX_PACKET_BYTES, SecCheckStream
 from sandlatch.connectors.sensors.seccheck.packing import RunPacker
-from sandlatch.connectors.sensors.seccheck.wire import MessageDecoder, Point, SecCheckMessage
+from sandlatch.connectors.sensors.seccheck.wire import MessageDecoder, Point, SecCheckMessage, point_of
 from sandlatch.schemas.cache import Cache
 
 PACKET_OVERHEAD_BYTES = 48
@@ -130,7 +130,7 @@ class SandboxConnection:
 
     def _send_in(self, packet: bytes) -> SecCheckMessage | None:
         """The entry or exit of a send, unless it shows a drop."""
-        if int.from_bytes(packet[2:4], "little") != Point.RAW:
+        if point_of(packet) != Point.RAW:
             return None
         try:
             message = self._decoder.decode(packet)
@@ -144,7 +144,7 @@ class SandboxConnection:
             self.enqueue(packets)
             return
         for packet in packets:
-            is_vital = int.from_bytes(packet[2:4], "little") in _VITAL
+            is_vital = point_of(packet) in _VITAL
             if len(packet) <= MAX_PACKET_BYTES and self.queued_bytes < (2 * limit if is_vital else limit):
                 self.enqueue([packet])
             else:

@@ -48,12 +48,10 @@ class DedupIndex:
     def passed(self, provisional: Iterable[DataFile]) -> set[DataFile]:
         """Those files for which an event of their last millisecond, or of later that day, is stored."""
         self._refresh()
-        return {
-            file
-            for file in provisional
-            for stored in self._catalog.parts(layout.day_folder(layout.EVENTS, file.last_ns))
-            if stored.last_ns >= file.last_ns
-        }
+        return {file for file in provisional if self._has_events_from(file.last_ns)}
+
+    def _has_events_from(self, time_ns: int) -> bool:
+        return any(part.last_ns >= time_ns for part in self._catalog.parts(layout.day_folder(layout.EVENTS, time_ns)))
 
     def files_to_check(self, table: str, rows: pa.Table) -> set[DataFile]:
         """The files that may hold any of these rows."""

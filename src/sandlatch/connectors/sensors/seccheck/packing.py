@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sandlatch.connectors.base import Draft
 from sandlatch.connectors.sensors.seccheck.sandbox import ORIGIN_FIELDS, SecCheckStream
-from sandlatch.connectors.sensors.seccheck.wire import Point, SecCheckMessage
+from sandlatch.connectors.sensors.seccheck.wire import Point, SecCheckMessage, point_of
 from sandlatch.schemas.event import Event
 from sandlatch.schemas.event_runs import (
     EVENT_RUN_VERSION,
@@ -34,7 +34,6 @@ MAX_PACKET_BYTES = 1024
 _OPEN, _EXECVE = Point.OPEN, Point.EXECVE
 _ON_A_DESCRIPTOR = frozenset({Point.CLOSE, Point.READ, Point.WRITE, Point.MMAP})
 _RECURRING = _ON_A_DESCRIPTOR | {Point.OPEN, Point.FCNTL}
-_POINT_AT = 2
 _HEADER_SIZE, _CONTEXT_TAG, _TIME_TAG = b"\x08\x00", 0x0A, 0x08
 _LOW_BYTES, _HIGH_BYTES = 4, 5
 """The time is a varint of nine bytes. Its last five change only four times a second."""
@@ -93,7 +92,7 @@ class RunPacker:
         """Take packets until one has to be mapped, and return its drafts. Raises ValueError as the stream does."""
         packet = next(packets, None)
         while packet is not None:
-            recurs = len(packet) > _POINT_AT and packet[_POINT_AT] in _RECURRING
+            recurs = point_of(packet) in _RECURRING
             # A call that will not be remembered is worth packing only to keep a run going.
             layout = _layout_of(packet) if recurs or self._run is not None else None
             if layout is None or not recurs:
@@ -178,7 +177,7 @@ class RunPacker:
             draft.event = event
             header, call = redacted
         if (thread := self._threads.get(thread_key)) is not None and thread.header == header:
-            header = thread.header  # runs that share one take less memory, and the lake works it out once
+            header = thread.header  # runs that share one take less memory
         _, header, times_ns, uids, calls = self._run_for(header, time_ns)
         times_ns.append(time_ns)
         uids.append(event.metadata.uid)

@@ -108,6 +108,11 @@ _SYSCALL_POINTS = {
 _PROTOBUF_TYPES = {"i64": 3, "u64": 4, "i32": 5, "bool": 8, "text": 12, "texts": 12, "bytes": 12, "u32": 13}
 
 
+def point_of(packet: bytes) -> int:
+    """A message's point, from its header alone."""
+    return int.from_bytes(packet[2:4], "little")
+
+
 def text(raw: bytes) -> str:
     return raw.decode("utf-8", "replace")
 
